@@ -1,0 +1,2 @@
+_target_: eqlayers.groups.dihedral
+n: 4

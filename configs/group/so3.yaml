@@ -1,0 +1,2 @@
+_target_: eqlayers.groups.special_orthogonal
+n: 3

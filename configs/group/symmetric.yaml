@@ -1,0 +1,2 @@
+_target_: eqlayers.groups.symmetric
+n: 3

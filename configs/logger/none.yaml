@@ -1,0 +1,2 @@
+# No logger. The config, the checkpoint and metrics.json are still written.
+{}

@@ -1,0 +1,5 @@
+_target_: eqlayers.experiments.loggers.wandb_logger
+mode: offline  # online needs an account
+project: eqlayers
+entity: null
+name: null

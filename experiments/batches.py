@@ -1,0 +1,69 @@
+"""Shuffled, optionally augmented training batches that are the same after a restart."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from lightning import Trainer
+from torch import Tensor
+
+from .tasks import Split, Task
+
+POOL_SIZE, FACTORS = 64, 3
+
+
+class Augmentation:
+    """Moves each sample, input and target alike, by its own random group element.
+
+    The element is a product of three from a sampled pool: 64³ elements for the price of 64 matrices.
+    """
+
+    def __init__(self, task: Task, seed: int) -> None:
+        rng = np.random.default_rng(seed)
+        pool = [task.in_rep.symmetry.sample(rng) for _ in range(POOL_SIZE)]
+        self.matrices = [
+            torch.tensor(np.stack([rep(g) for g in pool])) for rep in (task.in_rep, task.out_rep)
+        ]
+
+    def __call__(self, batch: Split) -> Split:
+        moved = list(batch)
+        for picks in torch.randint(POOL_SIZE, (FACTORS, len(batch.x))):
+            moved = [torch.einsum("bij,bj->bi", m[picks].to(v), v) for m, v in zip(self.matrices, moved)]
+        return Split(*moved)
+
+
+class Batches:
+    """An epoch: one pass over the samples, or as many passes as it takes to fill `min_steps` batches.
+
+    Under DDP each process takes its share of every batch, so `batch_size` is the total.
+    """
+
+    def __init__(
+        self,
+        samples: Split,
+        trainer: Trainer,
+        batch_size: int,
+        min_steps: int,
+        seed: int,
+        augmentation: Augmentation | None = None,
+    ) -> None:
+        self.samples, self.trainer, self.seed, self.augmentation = samples, trainer, seed, augmentation
+        self.share = math.ceil(min(batch_size, len(samples.x)) / trainer.world_size)
+        self.steps = max(math.ceil(len(samples.x) / (self.share * trainer.world_size)), min_steps)
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        # All randomness of an epoch, dropout's too, follows from the seed and the step at which it starts.
+        # That is why a resumed run needs no saved generator state.
+        trainer, count = self.trainer, len(self.samples.x)
+        rng = np.random.default_rng([self.seed, trainer.global_step])
+        torch.manual_seed(int(rng.integers(2**31)) + trainer.global_rank)
+        needed = self.steps * trainer.world_size * self.share
+        order = np.concatenate([rng.permutation(count) for _ in range(math.ceil(needed / count))])[:needed]
+        for rows in torch.from_numpy(order.reshape(self.steps, -1, self.share)[:, trainer.global_rank]):
+            batch = Split(self.samples.x[rows], self.samples.y[rows])
+            x, y = self.augmentation(batch) if self.augmentation else batch
+            yield x, y

@@ -1,0 +1,55 @@
+"""The training loss, and the figures reported on held-out samples."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .scaling import ScaledModel
+from .tables.columns import blocks
+from .tasks import Split
+
+EVALUATION_BATCH = 1024
+
+
+def loss(model: ScaledModel, output: Tensor, target: Tensor) -> Tensor:
+    """Mean over the target columns: the squared error in scaled units, or the cross-entropy of a label."""
+    error = (output - target) / model.target_scaling.scale
+    total = error[:, model.target_scaling.numeric].square().sum(dim=1).mean()
+    for column, block in blocks(model.targets):
+        if column.labels:
+            total = total + F.cross_entropy(output[:, block], target[:, block])
+    return total / len(model.targets)
+
+
+@torch.no_grad()
+def outputs(model: ScaledModel, x: Tensor) -> Tensor:
+    """The model's outputs in eval mode, on its device, computed in batches."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    device = model.input_scaling.mean.device
+    result = torch.cat([model(batch.to(device)) for batch in x.split(EVALUATION_BATCH)])
+    for module, training in modes.items():
+        module.training = training
+    return result
+
+
+def evaluate(model: ScaledModel, split: Split, name: str) -> dict[str, float]:
+    """`name/loss`; `name/mse` (raw units) and `name/r2` for numeric targets; `name/accuracy` for labels.
+
+    R² and accuracy are means over the columns. Columns that are constant in `split` have no R².
+    """
+    output = outputs(model, split.x)
+    target = split.y.to(output)
+    figures = {"loss": loss(model, output, target)}
+    numeric = model.target_scaling.numeric
+    if numeric.any():
+        values = target[:, numeric]
+        errors = (output[:, numeric] - values).square().mean(dim=0)
+        figures["mse"] = errors.mean()
+        varies = (values != values[0]).any(dim=0)
+        figures["r2"] = (1 - errors / (values - values.mean(dim=0)).square().mean(dim=0))[varies].mean()
+    labels = [block for column, block in blocks(model.targets) if column.labels]
+    if labels:
+        hits = [output[:, block].argmax(dim=1) == target[:, block].argmax(dim=1) for block in labels]
+        figures["accuracy"] = torch.stack(hits).double().mean()
+    return {f"{name}/{key}": value.item() for key, value in figures.items()}

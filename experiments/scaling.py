@@ -1,0 +1,81 @@
+"""Standardization that commutes with the group, and the model that carries it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import eqlayers as eq
+
+from .tables.columns import Column, numeric_mask
+from .tasks import Split, Task
+
+
+class Standardizer(nn.Module):
+    """x ↦ (x − mean) / scale, with an invariant mean and one scale per field. One-hot blocks pass through.
+
+    It works in float64, so that a column with a large offset keeps its digits.
+    """
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, rep: eq.Representation, columns: Sequence[Column]) -> None:
+        super().__init__()
+        self.rep, self.numeric = rep, numeric_mask(columns)
+        self.register_buffer("mean", torch.zeros(rep.size, dtype=torch.float64))
+        self.register_buffer("scale", torch.ones(rep.size, dtype=torch.float64))
+
+    def fit(self, samples: Tensor) -> None:
+        """Take the statistics of `samples` (samples, rep.size) and of all their images under the group."""
+        values = samples.double().numpy()
+        centre = values.mean(axis=0)
+        mean, scale = np.zeros_like(centre), np.ones_like(centre)
+        invariant = self.rep.invariant_part(centre)
+        for run in self.rep.runs:
+            fields = run.index[self.numeric[run.index].all(axis=1)]
+            mean[fields] = invariant[fields]
+            spread = np.sqrt(np.square(values[:, fields] - mean[fields]).mean(axis=(0, 2)))
+            # A constant column has a spread of rounding errors, which must not be blown up to 1.
+            constant = spread <= 1e-12 * np.abs(mean[fields]).max(axis=1)
+            scale[fields] = np.where(constant, 1.0, spread)[:, None]
+        self.mean.copy_(torch.from_numpy(mean))
+        self.scale.copy_(torch.from_numpy(scale))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.scale
+
+    def inverse(self, x: Tensor) -> Tensor:
+        return x * self.scale + self.mean
+
+
+class ScaledModel(nn.Module):
+    """A network between two standardizers: raw units in, raw units out, and logits for a label column.
+
+    `inputs` and `targets` are the columns behind the coordinates, in order.
+    """
+
+    def __init__(self, network: nn.Module, task: Task) -> None:
+        super().__init__()
+        self.in_rep, self.out_rep = task.in_rep, task.out_rep
+        self.inputs, self.targets = task.inputs, task.targets
+        self.input_scaling = Standardizer(task.in_rep, task.inputs)
+        self.network = network
+        self.target_scaling = Standardizer(task.out_rep, task.targets)
+
+    def fit_scaling(self, train: Split) -> None:
+        """Set both standardizers from the training samples."""
+        self.input_scaling.fit(train.x)
+        self.target_scaling.fit(train.y)
+
+    def network_input(self, x: Tensor) -> Tensor:
+        """What the network receives for the raw input `x`."""
+        return self.input_scaling(x).to(next(self.network.parameters()).dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(..., in_rep.size) → (..., out_rep.size), in the dtype of a floating-point `x`."""
+        if x.shape[-1] != self.in_rep.size:
+            raise ValueError(f"Received {x.shape[-1]} features, expected {self.in_rep.size}: see `inputs`.")
+        y = self.target_scaling.inverse(self.network(self.network_input(x)))
+        return y.to(x.dtype) if x.is_floating_point() else y

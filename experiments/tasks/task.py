@@ -1,0 +1,76 @@
+"""A supervised problem with a symmetry, and its division into training, validation and test samples."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import eqlayers as eq
+
+from ..errors import InputError
+from ..tables.columns import Column
+
+# With fewer distinct rows than this, repeats are draws from a small domain rather than copied records.
+FEW_DISTINCT_ROWS = 100
+
+
+class Split(NamedTuple):
+    """Inputs (samples, in_rep.size) and targets (samples, out_rep.size) in raw units, labels one-hot."""
+
+    x: Tensor
+    y: Tensor
+
+
+class Splits(NamedTuple):
+    train: Split
+    val: Split
+    test: Split
+
+
+@dataclass
+class Task:
+    """The representations that a model maps between, and the way to its data.
+
+    Attributes:
+        load: Reads or generates the samples. Rebuilding a trained model does not call it.
+        inputs, targets: The columns behind the coordinates; numeric `x0, x1, ...` and `y0, ...` by default.
+        token_rep: Set if `in_rep` is a row of copies of it whose order does not matter.
+        inferred: Plain-data keyword arguments with which the task is rebuilt without its files.
+    """
+
+    in_rep: eq.Representation
+    out_rep: eq.Representation
+    load: Callable[[], Splits]
+    inputs: tuple[Column, ...] = ()
+    targets: tuple[Column, ...] = ()
+    token_rep: eq.Representation | None = None
+    inferred: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.in_rep, self.out_rep = eq.as_representation(self.in_rep), eq.as_representation(self.out_rep)
+        self.inputs = self.inputs or tuple(Column(f"x{i}") for i in range(self.in_rep.size))
+        self.targets = self.targets or tuple(Column(f"y{i}") for i in range(self.out_rep.size))
+
+
+def hold_out(x: np.ndarray, y: np.ndarray, val_fraction: float, test_fraction: float, seed: int) -> Splits:
+    """Split rows at random. Copies of a row stay together, so that no test row is trained on."""
+    if not (val_fraction > 0 and test_fraction > 0 and val_fraction + test_fraction < 1):
+        raise InputError(
+            f"task.val_fraction={val_fraction} and task.test_fraction={test_fraction}: "
+            "expected two positive fractions whose sum is below 1."
+        )
+    _, group = np.unique(np.hstack([x, y]), axis=0, return_inverse=True)
+    group = group.reshape(-1) if group.max() + 1 >= FEW_DISTINCT_ROWS else np.arange(len(x))
+    count = int(group.max()) + 1
+    tested, validated = round(test_fraction * count), round(val_fraction * count)
+    if min(tested, validated, count - tested - validated) < 1:
+        raise InputError(
+            f"{count} rows are too few to hold out {test_fraction:.0%} for testing and {val_fraction:.0%} "
+            "for validation. Add rows, or change task.test_fraction and task.val_fraction."
+        )
+    rank = np.random.default_rng(seed).permutation(count)[group]
+    part = np.digitize(rank, [tested, tested + validated])
+    return Splits(*(Split(torch.as_tensor(x[part == i]), torch.as_tensor(y[part == i])) for i in (2, 1, 0)))

@@ -1,0 +1,104 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from eqlayers.experiments.errors import InputError
+from eqlayers.experiments.tasks import hold_out, table
+
+HEAD = "file: t.csv\ninputs: [x, y, no, p, q]\ntargets: [u, dir]\n"
+
+
+def task_of(text):
+    rows = ["x,y,no,p,q,u,dir"] + [f"{i},1,2,{'ab'[i % 2]},{'bc'[i % 2]},3,{'ENW'[i % 3]}" for i in range(10)]
+    Path("t.csv").write_text("\n".join(rows))
+    Path("t.yaml").write_text(text, encoding="utf-8")
+    return table("t.yaml", 0.2, 0.2, 0)
+
+
+def symmetry(*rules):
+    return HEAD + "symmetries:\n  g:\n" + "".join(f"    {rule}\n" for rule in rules)
+
+
+def moved(task, side, row):
+    """The row of named values after the first generator, through the task's own representation."""
+    columns, rep = (task.inputs, task.in_rep) if side == "inputs" else (task.targets, task.out_rep)
+    parts = [np.array(c.labels) == row[c.name] if c.labels else [row[c.name]] for c in columns]
+    image = rep(rep.group.generators[0]) @ np.concatenate(parts)
+    pieces = np.split(image, np.cumsum([c.size for c in columns])[:-1])
+    return {c.name: c.labels[v.argmax()] if c.labels else round(v[0], 3) for c, v in zip(columns, pieces)}
+
+
+ROW = {"x": 1, "y": 2, "no": 3, "p": "a", "q": "c"}
+
+
+@pytest.mark.parametrize(
+    ("rules", "changes"),
+    [
+        (["x: y", "y: no", "no: -x"], {"x": 2, "y": 3, "no": -1}),
+        (["X: − x"], {"x": -1}),
+        (["[x, y]: [[0, -1], [1, 0]]"], {"x": -2, "y": 1}),
+        (["y, x: [[-0.5, -0.8660], [0.8660, -0.5]]"], {"y": -1.866, "x": 1.232}),
+        (["[x, y]: [[0.6, -0.8], [0.8, 0.6]]"], {"x": -1, "y": 2}),
+        (["p: q", "q: p"], {"p": "c", "q": "a"}),
+        (["p: {a: b, b: z, z: a}"], {"p": "b"}),
+        (["p: {q: {c: b, b: c}}", "q: {p: {c: b, b: c}}"], {"p": "b", "q": "a"}),
+    ],
+)
+def test_a_rule_gives_each_column_its_new_value(rules, changes):
+    assert moved(task_of(symmetry(*rules)), "inputs", ROW) == ROW | changes
+
+
+def test_two_generators_make_the_whole_group_with_labels_that_no_row_has():
+    turn = symmetry("[x, y]: [[0, -1], [1, 0]]", "dir: {E: N, N: W, W: S, S: E}")
+    task = task_of(turn + "  flip: {y: -y, u: -u, dir: {N: S, S: N}}\n")
+    assert task.in_rep.group.order() == 8
+    assert moved(task, "targets", {"u": 1, "dir": "W"}) == {"u": 1, "dir": "S"}
+
+
+def test_a_table_without_symmetries_has_the_trivial_group():
+    assert task_of("\ufeff" + HEAD.replace("\n", "\r\n")).in_rep.group.order() == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (symmetry("x: y"), "line 6: 'g' is not invertible: column 'x'"),
+        (symmetry("x: y", "y: x", "no: x"), "line 8: 'g' is not invertible: column 'no'"),
+        (symmetry("p: {a: b}"), "line 6: the label map of 'p' is not invertible"),
+        (symmetry("[x, y]: [[1, 1], [1, 1]]"), "line 6: the matrix .* is not invertible"),
+        (symmetry("[x, y]: [[2, 0], [0, 1]]"), "line 6: the matrix .* is not orthogonal"),
+        (symmetry("[x, y]: [[1, 0]]"), "line 6: .* 2 × 2 matrix"),
+        (symmetry("[x, y]: [[cos, 0], [0, 1]]"), "line 6: .*'cos'"),
+        (symmetry("x: -xx"), "line 6: unknown column 'xx'.* Did you mean 'x'"),
+        (symmetry("x:"), "line 6: found nothing"),
+        (symmetry("x: -x", "x: x"), "line 7: 'x' is given twice"),
+        (symmetry("x: -x", "[x, y]: [[0, 1], [1, 0]]"), "line 7: 'g' changes column 'x' twice"),
+        (symmetry("x: u", "u: x"), "line 6: .* mix inputs with targets"),
+        (symmetry("p: -p"), "line 6: a sign or a matrix cannot act on the labels"),
+        (symmetry("p: {c: d, d: c}"), "line 6: column 'p' has no label 'c'"),
+        (HEAD + "symetries: {}", "line 4: unknown key 'symetries'. Did you mean 'symmetries'"),
+        (HEAD.replace("[u,", "[x,"), "line 3: column 'x' is listed twice"),
+        (HEAD + "symmetries:\n\tg: {}", "not valid YAML.*line 5"),
+        ("file: t.csv", "nothing is given for 'inputs', 'targets'"),
+        ("", "is empty"),
+    ],
+)
+def test_faults_in_the_spec_are_named_with_their_line(text, message):
+    with pytest.raises(InputError, match=f"t.yaml.*{message}"):
+        task_of(text)
+
+
+def test_copies_of_a_row_never_straddle_two_splits():
+    x = np.repeat(np.arange(200.0), 3)[:, None]
+    train, val, test = (set(split.x.flatten().tolist()) for split in hold_out(x, 2 * x, 0.1, 0.2, seed=0))
+    assert (len(train), len(val), len(test)) == (140, 20, 40)
+    assert len(train | val | test) == 200
+
+
+def test_a_small_domain_is_split_by_row():
+    x = np.tile(np.arange(4.0), 50)[:, None]
+    splits = hold_out(x, 2 * x, 0.1, 0.2, seed=0)
+    assert [len(split.x) for split in splits] == [140, 20, 40]
+    assert all(torch.equal(split.y, 2 * split.x) for split in splits)
