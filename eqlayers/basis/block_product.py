@@ -1,0 +1,145 @@
+"""Apply a map without forming it: transform each field, one product per irrep, transform back."""
+
+from itertools import groupby
+
+import numpy as np
+from torch import Tensor
+
+from ..symmetry.irreps import IrrepId
+from .constants import MakeConstant
+from .coordinates import Grouping, cut, join, with_last
+from .layout import Layout, Side
+from .spectrum import Transform, is_dominated
+
+
+class _Stack:
+    """Neighbouring irreps of one shape, which share a batched product."""
+
+    def __init__(self, layout: Layout, ids: list[IrrepId], rows: int, constant: MakeConstant) -> None:
+        irrep = (layout.source.irreps | layout.target.irreps)[ids[0]]
+        self.count, self.units = len(ids), len(irrep.units)
+        self.components = rows // self.units
+        self.sources, self.targets = _holders(layout.source, ids[0]), _holders(layout.target, ids[0])
+        self.m_in, self.m_out = sum(layout.source.counts(ids[0])), sum(layout.target.counts(ids[0]))
+        self.dim = self.count * self.m_out * self.m_in * self.units
+        self._units = constant(irrep.units.reshape(self.units, -1))
+
+    def rows(self, per_field: int) -> int:
+        return self.count * self.components * self.units * per_field
+
+    def multiply(self, pieces: list[Tensor], coefficients: Tensor) -> list[Tensor]:
+        """One piece of the spectrum of each source run to one piece for each target run."""
+        k, e, s = self.count, self.components, self.units
+        columns = []
+        for piece, (_, mu, c) in zip(pieces, self.sources):
+            if s * mu > 1:
+                piece = piece.reshape(k * e, s * mu, -1, c).transpose(1, 2)
+            columns.append(piece.reshape(-1, s, mu * c) if s > 1 else piece.reshape(-1, mu * c))
+        x = join(columns, -1)
+        if s > 1:  # A complex or quaternionic matrix, written out as a real one.
+            coefficients = self._units.like(coefficients).T @ coefficients.reshape(-1, s).T
+            coefficients = coefficients.view(s, s, k, self.m_out, self.m_in).permute(2, 0, 3, 1, 4)
+        if k == 1:
+            y = x.reshape(-1, s * self.m_in) @ coefficients.reshape(s * self.m_out, s * self.m_in).T
+        else:
+            y = x.reshape(k, -1, s * self.m_in).bmm(coefficients.reshape(k, s * self.m_out, s * self.m_in).mT)
+        results = []
+        shares = cut(y.view(-1, s, self.m_out), [nu * c for _, nu, c in self.targets], -1)
+        for piece, (_, nu, c) in zip(shares, self.targets):
+            if s * nu > 1:
+                piece = piece.reshape(k * e, -1, s * nu, c).transpose(1, 2)
+            results.append(piece.reshape(self.rows(nu), -1))
+        return results
+
+
+def _holders(side: Side, irrep_id: IrrepId) -> list[tuple[int, int, int]]:
+    """(run, copies of the irrep per field, copies of the field) for the runs that hold an irrep."""
+    counts = side.per_field.get(irrep_id, [])
+    return [(run, count, side.frames[run].copies) for run, count in enumerate(counts) if count]
+
+
+def _redundant_irreps(layout: Layout) -> dict[IrrepId, int]:
+    """The irreps that occur in just one dominated field, the same on both sides, with that field's size."""
+    found = {}
+    for irrep_id in layout.blocks:
+        frames = [
+            side.frames[run]
+            for side in (layout.source, layout.target)
+            for run, *_ in _holders(side, irrep_id)
+        ]
+        if all(is_dominated(frame) and frame.parts[-1].irrep.id == irrep_id for frame in frames) and all(
+            np.array_equal(frame.parts[-1].copies, frames[0].parts[-1].copies) for frame in frames
+        ):
+            found[irrep_id] = frames[0].field_size
+    return found
+
+
+class BlockProduct:
+    """`x @ W.T + bias` for `x` of shape `(..., in)`, from the coefficients of `W`."""
+
+    def __init__(self, layout: Layout, constant: MakeConstant) -> None:
+        source, target = layout.source, layout.target
+        irreps = source.irreps | target.irreps
+        redundant = _redundant_irreps(layout)
+
+        def shape(i: IrrepId) -> tuple:
+            alone = i if i in redundant else None
+            return alone, irreps[i].size, irreps[i].units.tobytes(), _holders(source, i), _holders(target, i)
+
+        neighbours = [list(ids) for _, ids in groupby(sorted(irreps), shape)]
+        self.stacks = [
+            _Stack(layout, ids, redundant.get(ids[0], irreps[ids[0]].size), constant) for ids in neighbours
+        ]
+
+        def transforms(side: Side, holders: list[list[tuple[int, int, int]]]) -> list[Transform]:
+            sizes: list[list[int]] = [[] for _ in side.frames]
+            for stack, runs in zip(self.stacks, holders):
+                for run, per_field, _ in runs:
+                    sizes[run].append(stack.rows(per_field))
+            return [
+                Transform(frame, rows, frame.parts[-1].irrep.id in redundant, constant)
+                for frame, rows in zip(side.frames, sizes)
+            ]
+
+        self.inputs = transforms(source, [stack.sources for stack in self.stacks])
+        self.outputs = transforms(target, [stack.targets for stack in self.stacks])
+        self.in_grouping = Grouping([frame.coordinates for frame in source.frames], constant)
+        self.out_grouping = Grouping([frame.coordinates for frame in target.frames], constant)
+        self.has_isotypic_sides = not redundant
+        self._in_size, self._out_size = source.size, target.size
+        self._dims = [stack.dim for stack in self.stacks if stack.dim] or [0]
+
+    def __call__(
+        self,
+        x: Tensor,
+        coefficients: Tensor,
+        bias: Tensor | None,
+        rotate_in: bool = True,
+        rotate_out: bool = True,
+    ) -> Tensor:
+        """Without `rotate_in` or `rotate_out`, each field of that side is in its isotypic basis."""
+        rows = x.reshape(-1, self._in_size)
+        waiting = [t.analyze(run, rotate_in) for t, run in zip(self.inputs, self.in_grouping.split(rows))]
+        weights = cut(coefficients, self._dims, 0)
+        done: list[list[Tensor]] = [[] for _ in self.outputs]
+        for stack in self.stacks:
+            pieces = [waiting[run].pop(0) for run, _, _ in stack.sources]
+            if stack.dim:
+                pieces = stack.multiply(pieces, weights.pop(0))
+            else:
+                pieces = [rows.new_zeros((stack.rows(nu), rows.shape[0] * c)) for _, nu, c in stack.targets]
+            for piece, (run, _, _) in zip(pieces, stack.targets):
+                done[run].append(piece)
+        y = self._assemble(done, rotate_out)
+        if bias is not None:
+            if not rotate_out:
+                bias = self._assemble(
+                    [t.analyze(b) for t, b in zip(self.outputs, self.out_grouping.split(bias))], False
+                )
+            y = y + bias.type_as(y)
+        return with_last(y, x, self._out_size)
+
+    def _assemble(self, spectra: list[list[Tensor]], rotate: bool) -> Tensor:
+        return self.out_grouping.merge(
+            [t.assemble(pieces, rotate) for t, pieces in zip(self.outputs, spectra)]
+        )

@@ -1,0 +1,77 @@
+"""Between the user's coordinates and runs of equal fields."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..symmetry.matrices import Array
+from .constants import MakeConstant
+
+
+def join(pieces: Sequence[Tensor], dim: int) -> Tensor:
+    """`torch.cat`, without the copy where there is one piece."""
+    return pieces[0] if len(pieces) == 1 else torch.cat(list(pieces), dim)
+
+
+def cut(x: Tensor, sizes: Sequence[int], dim: int) -> list[Tensor]:
+    """`torch.split`, without the copy in the backward pass where there is one piece."""
+    if len(sizes) == 1:
+        return [x]
+    pieces = x.split(list(sizes), dim)
+    return [pieces[k] for k in range(len(sizes))]  # By index, so that `freeze` can trace it.
+
+
+def with_last(x: Tensor, like: Tensor, size: int) -> Tensor:
+    """`x` with the leading axes of `like` and a last axis of this size."""
+    return x.reshape(like.shape[:-1] + (size,))  # noqa: RUF005  (A traced shape cannot be unpacked.)
+
+
+class Grouping:
+    """Splits an axis into groups of coordinates, and puts them back.
+
+    Args:
+        groups: The coordinates of each group; together they cover the axis once.
+    """
+
+    def __init__(self, groups: Sequence[Array], constant: MakeConstant) -> None:
+        self.sizes = [group.size for group in groups]
+        order = np.concatenate([group.ravel() for group in groups])
+        # Groups that take turns at a fixed rhythm, as in `4 * (a + b)`, need slices only.
+        self._turns = 1 + int((np.diff(groups[0].ravel()) != 1).sum())
+        self.is_sliced = not any(size % self._turns for size in self.sizes) and np.array_equal(
+            np.concatenate([group.reshape(self._turns, -1) for group in groups], 1).ravel(),
+            np.arange(len(order)),
+        )
+        self.is_ordered = self.is_sliced and self._turns == 1
+        if not self.is_sliced:
+            self._order, self._inverse = constant(order), constant(np.argsort(order))
+
+    def split(self, x: Tensor, dim: int = -1) -> list[Tensor]:
+        """`dim` counts from the end."""
+        if self.is_ordered:
+            return cut(x, self.sizes, dim)
+        if not self.is_sliced:
+            return cut(_take(x, self._order.like(x), dim), self.sizes, dim)
+        turn = [size // self._turns for size in self.sizes]
+        return [
+            piece.flatten(dim - 1, dim)
+            for piece in cut(x.unflatten(dim, (self._turns, sum(turn))), turn, dim)
+        ]
+
+    def merge(self, pieces: Sequence[Tensor], dim: int = -1) -> Tensor:
+        if self.is_ordered:
+            return join(pieces, dim)
+        if not self.is_sliced:
+            return _take(join(pieces, dim), self._inverse.like(pieces[0]), dim)
+        turns = [
+            piece.unflatten(dim, (self._turns, size // self._turns))
+            for piece, size in zip(pieces, self.sizes)
+        ]
+        return join(turns, dim).flatten(dim - 1, dim)
+
+
+def _take(x: Tensor, index: Tensor, dim: int) -> Tensor:
+    # On the last axis, gather and its backward pass are several times faster than index_select's.
+    return x.gather(-1, index.expand_as(x)) if dim == -1 else x.index_select(dim, index)

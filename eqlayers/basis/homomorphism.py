@@ -1,0 +1,257 @@
+"""`GroupHomomorphismBasis`: the one object that knows what a coefficient means."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..symmetry import RepresentationLike, as_representation
+from ..symmetry.irreps import IrrepId
+from ..symmetry.matrices import Array, distance
+from ..symmetry.representation import check_same_group
+from .block_product import BlockProduct
+from .constants import Device, ModuleWithConstants
+from .cost import break_even
+from .initialization import initial_coefficients
+from .layout import Layout, Side
+from .precision import at_full_precision
+from .synthesis import Synthesis
+
+MAX_STACK_ENTRIES = 2**27
+"""The largest `basis_elements` that `memory_heavy` builds: 512 MiB in float32, and 1 GiB for its master."""
+
+TYPICAL_BATCH = 256
+"""Stands in for the batch size where a traced graph must serve every size."""
+
+
+class IsotypicTensorCache(NamedTuple):
+    """The tensors of `W = Q_out @ block_diag(sum_s kron(theta[..., s], psi[s])) @ Q_in_inv`."""
+
+    Q_out: Tensor
+    Q_in_inv: Tensor
+    endo_basis_flat: dict[IrrepId, Tensor]
+    endo_norm_sq: dict[IrrepId, Tensor]
+
+
+class GroupHomomorphismBasis(ModuleWithConstants):
+    """An orthogonal basis of the matrices `W` with `out_rep(g) @ W == W @ in_rep(g)` for every `g`.
+
+    In isotypic coordinates such a matrix has one block per shared irrep, `sum_s kron(theta[:, :, s], psi[s])`,
+    where `psi` spans the irrep's endomorphisms. A coefficient vector holds the `theta`s one after another.
+
+    Args:
+        in_rep: How the input transforms.
+        out_rep: How the output transforms.
+        basis_expansion: `"isotypic_expansion"` keeps small per-field matrices. `"memory_heavy"` keeps every
+            basis element as a dense matrix, and refuses more than 2**27 entries in all.
+
+    Attributes:
+        G: The group.
+        in_rep: The input representation, with its irreps in isotypic order, the trivial ones first.
+        out_rep: The same for the output.
+        common_irreps: The sorted ids of the irreps that both sides hold.
+        iso_blocks: For each of those, `out_slice` and `in_slice` (isotypic coordinates), `mul_out`, `mul_in`,
+            `irrep_dim`, `dim_endo_basis`, `dim_hom_basis` and `hom_basis_slice` (coefficients).
+        basis_elements: With `"memory_heavy"`, the stack `(dim, out, in)`; `basis_norm_sq` has its squared norms.
+
+    `endo_basis_flat_<id>` and `endo_basis_norm_sq_<id>` hold each irrep's `psi`, flattened, and its squared norms.
+
+    Raises:
+        ValueError: If the groups differ. This error is an `AssertionError` too.
+
+    Example:
+        >>> import torch, eqlayers as eq
+        >>> G = eq.groups.cyclic(4)
+        >>> basis = eq.GroupHomomorphismBasis(2 * G.regular_representation, 3 * G.regular_representation)
+        >>> basis.dim, basis(torch.randn(basis.dim)).shape
+        (24, torch.Size([12, 8]))
+    """
+
+    def __init__(
+        self,
+        in_rep: RepresentationLike,
+        out_rep: RepresentationLike,
+        basis_expansion: str = "isotypic_expansion",
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(device, dtype)
+        if basis_expansion not in ("isotypic_expansion", "memory_heavy"):
+            raise ValueError(
+                f"basis_expansion is 'isotypic_expansion' or 'memory_heavy', got {basis_expansion!r}."
+            )
+        self.basis_expansion = basis_expansion
+        self.in_rep = as_representation(in_rep).isotypic()
+        self.out_rep = self.in_rep if out_rep is in_rep else as_representation(out_rep).isotypic()
+        check_same_group(self.in_rep, self.out_rep)
+        self.layout = layout = _checked_layout(Side.of(self.in_rep), Side.of(self.out_rep))
+        self.common_irreps: list[IrrepId] = list(layout.blocks)
+        self.iso_blocks = _describe_blocks(layout)
+        self._synthesis = Synthesis(layout, self.constant)
+        self.block_product = BlockProduct(layout, self.constant)
+        self._block_batches = break_even(layout, self._synthesis, self.block_product)
+        self._named = {}
+        for irrep_id, block in layout.blocks.items():
+            psi = block.irrep.endomorphisms.reshape(block.shape[2], -1)
+            self._named[f"endo_basis_flat_{irrep_id}"] = self.constant(psi)
+            self._named[f"endo_basis_norm_sq_{irrep_id}"] = self.constant(np.square(psi).sum(1))
+        if basis_expansion == "memory_heavy":
+            stack = self._stack()
+            self._named["basis_elements"] = self.constant(stack)
+            self._named["basis_norm_sq"] = self.constant(np.einsum("kij,kij->k", stack, stack))
+
+    def _stack(self) -> Array:
+        shape = (self.dim, self.out_rep.size, self.in_rep.size)
+        if shape[0] * shape[1] * shape[2] > MAX_STACK_ENTRIES:
+            raise ValueError(
+                f"basis_expansion='memory_heavy' would store a stack of shape {shape}, and the limit is "
+                f"{MAX_STACK_ENTRIES} entries. Use basis_expansion='isotypic_expansion', which gives the same results."
+            )
+        return self._synthesis.matrix(torch.from_numpy(np.eye(self.dim))).numpy()
+
+    def __getattr__(self, name: str) -> Any:
+        named = self.__dict__.get("_named", {})
+        return named[name].value if name in named else super().__getattr__(name)
+
+    @property
+    def G(self) -> Any:
+        return self.in_rep.group
+
+    @property
+    def dim(self) -> int:
+        """The number of independent equivariant maps."""
+        return self.layout.dim
+
+    @property
+    def Q_out(self) -> Tensor:
+        """From isotypic to the user's output coordinates, `(out, out)`. Built on each call."""
+        return self._template.new_tensor(self.out_rep.change_of_basis)
+
+    @property
+    def Q_in_inv(self) -> Tensor:
+        """From the user's input coordinates to isotypic ones, `(in, in)`. Built on each call."""
+        return self._template.new_tensor(self.in_rep.change_of_basis_inv)
+
+    @property
+    def tensor_cache(self) -> IsotypicTensorCache:
+        """`Q_out`, `Q_in_inv` and the endomorphism bases, together."""
+        flat, norms = (
+            {i: self._named[f"endo_basis_{kind}_{i}"].value for i in self.common_irreps}
+            for kind in ("flat", "norm_sq")
+        )
+        return IsotypicTensorCache(self.Q_out, self.Q_in_inv, flat, norms)
+
+    def forward(self, w_dof: Tensor) -> Tensor:
+        """Coefficients `(..., dim)` to equivariant matrices `(..., out, in)`."""
+        _check_shape(w_dof, (self.dim,), "coefficients")
+        return at_full_precision(self._matrix, w_dof)
+
+    def projection_coefficients(self, W: Tensor) -> Tensor:
+        """Matrices `(..., out, in)` to the coefficients `(..., dim)` of the nearest equivariant ones."""
+        _check_shape(W, (self.out_rep.size, self.in_rep.size), "matrices")
+        return at_full_precision(self._coefficients, W)
+
+    def orthogonal_projection(self, W: Tensor) -> Tensor:
+        """The nearest equivariant matrices in the Frobenius norm, `(..., out, in)`."""
+        if self.basis_expansion == "memory_heavy":
+            return self(self.projection_coefficients(W))
+        _check_shape(W, (self.out_rep.size, self.in_rep.size), "matrices")
+        return at_full_precision(self._synthesis.projection, W)
+
+    def _matrix(self, w_dof: Tensor) -> Tensor:
+        if self.basis_expansion == "memory_heavy":
+            return torch.tensordot(w_dof, self._named["basis_elements"].like(w_dof), 1)
+        return self._synthesis.matrix(w_dof)
+
+    def _coefficients(self, W: Tensor) -> Tensor:
+        if self.basis_expansion == "memory_heavy":
+            products = W.flatten(-2) @ self._named["basis_elements"].like(W).flatten(1).T
+            return products / self._named["basis_norm_sq"].like(W)
+        return self._synthesis.coefficients(W)
+
+    def initialize_params(
+        self,
+        scheme: str = "kaiming_uniform",
+        return_dense: bool = False,
+        leading_shape: int | tuple[int, ...] | None = None,
+    ) -> Tensor:
+        """Random coefficients `(*leading_shape, dim)`, or with `return_dense` their matrices.
+
+        On white input, each output field that the input reaches gets the mean variance that the scheme of
+        that name in `torch.nn.init` gives a dense layer: `kaiming_uniform`, `kaiming_normal`, `xavier_uniform`,
+        `xavier_normal` or `orthogonal`. `identity` passes the k-th copy of each irrep to its k-th copy.
+        """
+        leading = (leading_shape,) if isinstance(leading_shape, int) else tuple(leading_shape or ())
+        w_dof = initial_coefficients(self.layout, scheme, leading, self._template)
+        return (self(w_dof) if return_dense else w_dof).to(self._template.dtype)
+
+    def choose_path(self, x: Tensor) -> str:
+        """`"block"` or `"dense"`: the way that `linear` takes for this input."""
+        traced = isinstance(x, torch.fx.Proxy) or torch.compiler.is_compiling()
+        batch = TYPICAL_BATCH if traced else x.numel() // self.in_rep.size
+        low, high = self._block_batches["cpu" if self._template.is_cpu else "cuda"]
+        return "block" if low <= batch < high else "dense"
+
+    def block_beats_stored_matrix(self) -> bool:
+        """Whether the block product is faster at every batch size than a matrix that costs nothing to form."""
+        return False
+
+    def linear(self, x: Tensor, w_dof: Tensor, bias: Tensor | None = None, path: str = "auto") -> Tensor:
+        """`F.linear(x, self(w_dof), bias)`, by the block product or by forming the matrix.
+
+        Args:
+            path: `"block"`, `"dense"`, or `"auto"` for the faster one. They differ by rounding only.
+        """
+        path = self.choose_path(x) if path == "auto" else path
+        if path == "dense":
+            return F.linear(x, self._matrix(w_dof), bias)
+        if path != "block":
+            raise ValueError(f"path is 'auto', 'block' or 'dense', got {path!r}.")
+        return self.block_product(x, w_dof, bias)
+
+    def extra_repr(self) -> str:
+        return f"dim={self.dim}"
+
+
+def _checked_layout(source: Side, target: Side) -> Layout:
+    if not (source.size and target.size):
+        raise ValueError(
+            f"Expected representations with coordinates, got sizes {source.size} and {target.size}."
+        )
+    layout = Layout(source, target)
+    for irrep, _ in (part for side in (source, target) for frame in side.frames for part in frame.parts):
+        if (
+            irrep.id in layout.blocks
+            and (gap := distance(irrep.images, layout.blocks[irrep.id].irrep.images)) > 1e-8
+        ):
+            raise ValueError(
+                f"Irrep {irrep.id} has two forms that differ by {gap:.2g}; give the matrices more digits."
+            )
+    return layout
+
+
+def _describe_blocks(layout: Layout) -> dict[IrrepId, dict[str, Any]]:
+    in_slices, out_slices = layout.source.isotypic_slices(), layout.target.isotypic_slices()
+    return {
+        irrep_id: {
+            "out_slice": out_slices[irrep_id],
+            "in_slice": in_slices[irrep_id],
+            "mul_out": block.shape[0],
+            "mul_in": block.shape[1],
+            "irrep_dim": block.irrep.size,
+            "dim_endo_basis": block.shape[2],
+            "dim_hom_basis": block.span.stop - block.start,
+            "hom_basis_slice": block.span,
+        }
+        for irrep_id, block in layout.blocks.items()
+    }
+
+
+def _check_shape(x: Tensor, last: tuple[int, ...], what: str) -> None:
+    if tuple(x.shape[-len(last) :]) != last:
+        raise ValueError(
+            f"Expected {what} of shape (..., {', '.join(map(str, last))}), got {tuple(x.shape)}."
+        )

@@ -1,0 +1,1 @@
+"""Layers and models, thin over the basis."""

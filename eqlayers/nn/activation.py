@@ -1,0 +1,108 @@
+"""Nonlinearities that respect the symmetry."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from ..basis.constants import Device
+from ..basis.coordinates import cut
+from ..symmetry import RepresentationLike
+from .fieldwise import Runs
+from .module import EquivModule, check_width
+
+Activation = str | Callable[[Tensor], Tensor] | type[nn.Module]
+
+_BY_NAME = {
+    cls.__name__.lower(): cls
+    for cls in (nn.ReLU, nn.GELU, nn.SiLU, nn.ELU, nn.LeakyReLU, nn.Mish, nn.Softplus, nn.Tanh, nn.Sigmoid)
+}
+
+
+def pointwise(activation: Activation) -> Callable[[Tensor], Tensor]:
+    """A user's name, class, module or function as a function, checked to act on each number alone."""
+    if isinstance(activation, str):
+        if (name := activation.lower().replace("_", "")) not in _BY_NAME:
+            raise ValueError(
+                f"Unknown activation {activation!r}; expected a function or one of {list(_BY_NAME)}."
+            )
+        return _BY_NAME[name]()
+    function = activation() if isinstance(activation, type) else copy.deepcopy(activation)
+    if getattr(function, "inplace", False):
+        function.inplace = False  # type: ignore[union-attr]  # It is given views of the caller's input.
+    x = torch.linspace(-3, 3, 12, device="cpu").view(2, 6)
+    try:
+        is_pointwise = torch.allclose(
+            sample(function, x), sample(function, x.view(12, 1)).view(2, 6), atol=1e-5
+        )
+    except (RuntimeError, TypeError):
+        is_pointwise = False
+    if not is_pointwise:
+        raise ValueError(
+            f"The activation {activation!r} must apply one fixed function to each number, or it would break "
+            "the symmetry. Softmax, per-channel PReLU and random functions do not."
+        )
+    return function
+
+
+@torch.no_grad()
+def sample(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """The function's values at CPU points, wherever its parameters are and without using up random numbers."""
+    with torch.random.fork_rng(devices=[]):
+        return (copy.deepcopy(function).to(x) if isinstance(function, nn.Module) else function)(x.clone())
+
+
+class EquivActivation(EquivModule):
+    """`activation(x)` on permutation fields, and `x * sigmoid(weight * mean(x ** 2) + bias)` on the others.
+
+    `weight` and `bias` hold one number for each of those other fields. The gate is smooth at zero.
+
+    Args:
+        rep: How input and output `(..., rep.size)` transform.
+        activation: A name such as `"relu"`, `"gelu"` or `"silu"`, or a pointwise module or function.
+
+    Example:
+        >>> import eqlayers as eq
+        >>> G = eq.groups.orthogonal(3)
+        >>> eq.assert_equivariant(eq.EquivActivation(G.trivial_representation + G.standard_representation))
+    """
+
+    def __init__(
+        self,
+        rep: RepresentationLike,
+        activation: Activation = "relu",
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(rep, rep, device, dtype)
+        self.activation = pointwise(activation)
+        self._is_permutation = [field.is_permutation for field in self.in_rep.fields]
+        self._gated = [run.copies for run in self.in_rep.runs if not run.field.is_permutation]
+        if self._gated:
+            self._runs = Runs(self.in_rep, self.constant)
+            self.weight, self.bias = (
+                self.new_parameter(sum(self._gated)),
+                self.new_parameter(sum(self._gated)),
+            )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        if self._gated:
+            nn.init.ones_(self.weight)
+            nn.init.constant_(self.bias, -0.5)
+
+    def forward(self, input: Tensor) -> Tensor:
+        check_width(self, input, self.in_rep)
+        if not self._gated:
+            return self.activation(input)
+        weights, biases = cut(self.weight, self._gated, 0), cut(self.bias, self._gated, 0)
+        results = []
+        for run, is_permutation in zip(self._runs.split(input), self._is_permutation):
+            if is_permutation:
+                results.append(self.activation(run))
+            else:
+                gate = torch.addcmul(biases.pop(0), weights.pop(0), (run * run).mean(-1)).sigmoid()
+                results.append(run * gate.unsqueeze(-1).type_as(run))
+        return self._runs.merge(results)

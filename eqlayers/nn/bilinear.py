@@ -1,0 +1,113 @@
+"""Learned equivariant products of two inputs."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..basis.constants import Device
+from ..symmetry import Representation, RepresentationLike, as_representation
+from ..symmetry.matrices import read_count
+from ..symmetry.products import SMALL_IRREP, Factor, Product, irrep_factors, irrep_ids, products_between
+from ..symmetry.representation import check_same_group
+from .channels import ChannelProducts, Slots
+from .hidden import SMALL_GROUP
+from .linear import EquivLinear
+from .module import EquivModule, check_width
+
+_MIN_CHANNELS = 8
+
+
+class EquivBilinear(EquivModule):
+    """`out(left(a) * right(b))`: three equivariant linear maps around channel-wise products of fields.
+
+    For a small finite group the products are pointwise on regular fields. Otherwise they are Clebsch-Gordan
+    products of irreps and, for large fields, products site by site. This is a low-rank form of the full
+    bilinear map, whose cost would be cubic in the width. Leading axes of `a` and `b` broadcast.
+
+    Args:
+        a_rep: How the first input transforms. It is `in_rep` too.
+        b_rep: How the second input transforms.
+        out_rep: How the output transforms.
+        bias: Whether to add an invariant bias to the output.
+        channels: The copies of each product. By default, at least 8, and about as wide as the widest side.
+
+    Example:
+        >>> import eqlayers as eq
+        >>> G = eq.groups.orthogonal(3)
+        >>> cross = eq.EquivBilinear(G.standard_representation, G.standard_representation, G.pseudovector_representation)
+        >>> eq.assert_equivariant(cross)
+    """
+
+    def __init__(
+        self,
+        a_rep: RepresentationLike,
+        b_rep: RepresentationLike,
+        out_rep: RepresentationLike,
+        bias: bool = True,
+        *,
+        channels: int | None = None,
+        storage: str = "coefficients",
+        init: str = "kaiming_uniform",
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(a_rep, out_rep, device, dtype)
+        self.a_rep, self.b_rep = self.in_rep, as_representation(b_rep)
+        check_same_group(self.a_rep, self.b_rep)
+        symmetry = self.a_rep.symmetry
+        if symmetry.has_order_at_most(SMALL_GROUP):
+            regular = symmetry.regular_representation.fields[0]
+            products = [Product(regular, regular, (regular,))]
+        else:
+            products = products_between(
+                _factors(self.a_rep), _factors(self.b_rep), irrep_ids(self.out_rep.fields)
+            )
+        if not products:
+            raise ValueError(
+                f"No product of {self.a_rep} and {self.b_rep} that this layer has reaches {self.out_rep}."
+            )
+        if channels is None:
+            width = max(rep.size for rep in (self.a_rep, self.b_rep, self.out_rep))
+            channels = max(_MIN_CHANNELS, width // sum(max(p.left.size, p.right.size) for p in products))
+        channels = read_count(channels, "channels")
+        # Two Kaiming factors have variance 4, and the last layer doubles it again.
+        self._products = ChannelProducts([(p, channels) for p in products], 0.5, self.constant)
+        self._left, self._right, self._outputs = (
+            Slots(symmetry, slots)
+            for slots in (self._products.left, self._products.right, self._products.outputs)
+        )
+        options: dict[str, Any] = {"storage": storage, "init": init, "device": device, "dtype": dtype}
+        self.left = EquivLinear(self.a_rep, self._left.rep, bias=False, **options)
+        self.right = EquivLinear(self.b_rep, self._right.rep, bias=False, **options)
+        self.out = EquivLinear(self._outputs.rep, self.out_rep, bias, **options)
+
+    @property
+    def input_reps(self) -> tuple[Representation, ...]:
+        return self.a_rep, self.b_rep
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        check_width(self, a, self.a_rep, "a first input")
+        check_width(self, b, self.b_rep, "a second input")
+        left, right = self.left(a), self.right(b)
+        like = torch.broadcast_tensors(left[..., :1], right[..., :1])[0]
+        left, right = (x.expand(like.shape[:-1] + (-1,)) for x in (left, right))  # noqa: RUF005
+        return self.out(
+            self._outputs.merge(self._products(self._left.split(left), self._right.split(right)), like)
+        )
+
+    def record(self) -> dict[str, Any]:
+        record = super().record()
+        return record | {"symmetry": record["symmetry"] + self._products.fingerprint}
+
+
+def _factors(rep: Representation) -> list[Factor]:
+    """The irreps, and the fields with sites whose irreps are too large for tables."""
+    factors = list(irrep_factors(rep.fields).values())
+    for field in rep.fields:
+        if len(field.sites) > 1 and any(part.irrep.size > SMALL_IRREP for part in field.parts):
+            large = irrep_factors([field]).values()
+            factors = [f for f in factors if f not in large or f.field.size <= SMALL_IRREP] + [
+                Factor.of_field(field)
+            ]
+    return factors

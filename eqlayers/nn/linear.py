@@ -1,0 +1,225 @@
+"""The equivariant linear layer."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..basis import GroupHomomorphismBasis, saved
+from ..basis.constants import Device
+from ..basis.invariants import Invariants
+from ..basis.precision import at_full_precision
+from ..symmetry import RepresentationLike
+from .guard import Guard
+from .module import RECORD_KEY, EquivModule, check_width
+
+PARAMETER_NAMES = {"coefficients": ("coefficients", "bias_coefficients"), "dense": ("weight", "bias")}
+
+
+class DeadOutputWarning(UserWarning):
+    """Some outputs of a layer cannot depend on its input."""
+
+
+class EquivLinear(EquivModule):
+    """`y = x @ weight.T + bias`, with an equivariant weight and an invariant bias.
+
+    Input `(..., in_rep.size)`, output `(..., out_rep.size)`. Outputs that no equivariant linear map can
+    reach are named in a `DeadOutputWarning`.
+
+    Args:
+        in_rep: How the input transforms.
+        out_rep: How the output transforms.
+        bias: Whether to add a bias, which starts at zero. It is None where `out_rep` has no invariant vector.
+        storage: `"coefficients"` holds the parameters `coefficients` and `bias_coefficients`. `"dense"` holds
+            `weight` and `bias` themselves, and projects their gradients and, after each optimizer step, them.
+        init: A scheme of `GroupHomomorphismBasis.initialize_params`.
+        gain: A factor on the initial weight.
+
+    Attributes:
+        basis: The `GroupHomomorphismBasis` of the weight.
+
+    Example:
+        >>> import torch, eqlayers as eq
+        >>> G = eq.groups.dihedral(4)
+        >>> layer = eq.EquivLinear(3 * G.standard_representation, 2 * G.standard_representation)
+        >>> layer(torch.randn(5, 6)).shape, layer.weight.shape, layer.coefficients.shape
+        (torch.Size([5, 4]), torch.Size([4, 6]), torch.Size([6]))
+    """
+
+    _guard: Guard | None = None
+
+    def __init__(
+        self,
+        in_rep: RepresentationLike,
+        out_rep: RepresentationLike,
+        bias: bool = True,
+        *,
+        storage: str = "coefficients",
+        init: str = "kaiming_uniform",
+        gain: float = 1.0,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(in_rep, out_rep, device, dtype)
+        self.basis = GroupHomomorphismBasis(self.in_rep, self.out_rep, device=device, dtype=dtype)
+        self.in_features, self.out_features = self.in_rep.size, self.out_rep.size
+        self.init, self.gain = init, gain
+        self._invariants = Invariants(self.out_rep, self.constant)
+        dense = check_storage(storage) == "dense"
+        weight = self.new_parameter(*((self.out_features, self.in_features) if dense else (self.basis.dim,)))
+        offset = self.new_parameter(self.out_features if dense else self._invariants.dim)
+        self.store(storage, weight, offset if bias and self._invariants.dim else None)
+        self.reset_parameters()
+        self._warn_of_dead_outputs()
+
+    def store(self, storage: str, weight: nn.Parameter, bias: nn.Parameter | None) -> None:
+        """Hold these parameters, which have the shapes of that storage."""
+        self.storage = storage
+        self._parameters.clear()
+        self._parameters.update(zip(PARAMETER_NAMES[storage], (weight, bias)))
+        self._watch()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Draw a new weight, and zero the bias."""
+        weight, bias = (self._parameters[name] for name in PARAMETER_NAMES[self.storage])
+        assert weight is not None
+        weight.copy_(self.basis.initialize_params(self.init, return_dense=self.storage == "dense")).mul_(
+            self.gain
+        )
+        if bias is not None:
+            bias.zero_()
+
+    @property
+    def weight(self) -> Tensor:
+        """The matrix `(out, in)`. With coefficient storage it is computed, so writing to it changes nothing."""
+        return self._parameters["weight"] if self.storage == "dense" else self.basis(self.coefficients)
+
+    @property
+    def bias(self) -> Tensor | None:
+        """The vector `(out,)`, or None. With coefficient storage it is computed."""
+        if self.storage == "dense":
+            return self._parameters["bias"]
+        coefficients = self.bias_coefficients
+        return None if coefficients is None else self._invariants.vector(coefficients)
+
+    def forward(self, input: Tensor) -> Tensor:
+        check_width(self, input, self.in_rep)
+        return (self.basis.linear if self._guard is None else F.linear)(input, *self.operands())
+
+    def operands(self) -> tuple[Any, Tensor | None]:
+        """The coefficients or the dense weight, and the bias vector, ready to compute with."""
+        if self._guard is None:
+            return self.coefficients, self.bias
+        return self._guard.checked(self, "weight"), self._guard.checked(self, "bias")
+
+    def in_storage(self, storage: str, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """The parameters of that storage which are nearest to a dense weight and bias."""
+        if storage == "dense":
+            return self.basis.orthogonal_projection(weight), None if bias is None else self._project_bias(
+                bias
+            )
+        offset = None if bias is None else at_full_precision(self._invariants.coefficients, bias)
+        return self.basis.projection_coefficients(weight), offset
+
+    @property
+    def _project_bias(self) -> Callable[[Tensor], Tensor]:
+        return partial(at_full_precision, self._invariants.projection)  # Holds no reference to the layer.
+
+    def project_(self) -> None:
+        """Move dense parameters to the nearest equivariant ones."""
+        if self._guard is not None:
+            self._guard.project_()
+
+    def record(self) -> dict[str, Any]:
+        return super().record() | {"basis": saved.describe(self.basis.layout)}
+
+    def adapt(self, state: dict[str, Tensor], prefix: str, record: dict[str, Any] | None) -> None:
+        """Convert entries of the other storage, of another change of basis, or of a plain `nn.Linear`."""
+        storage = next((s for s, names in PARAMETER_NAMES.items() if prefix + names[0] in state), None)
+        if storage is None or (record is None and storage == self.storage == "coefficients"):
+            return
+        if record is None and storage == "coefficients":
+            raise RuntimeError(
+                f"{prefix}coefficients need the entry {prefix}{RECORD_KEY} to become a matrix."
+            )
+        if record is not None and storage == self.storage:
+            if storage == "dense" or saved.same_basis(record["basis"], saved.describe(self.basis.layout)):
+                return
+        keys = [prefix + name for name in PARAMETER_NAMES[storage]]
+        weight, bias = state.pop(keys[0]), state.pop(keys[1], None)
+        like = weight
+        if record is not None and storage == "coefficients":
+            weight = saved.saved_matrix(record["basis"], weight)
+            bias = None if bias is None else self._invariants.vector(bias)
+        for name, value in zip(PARAMETER_NAMES[self.storage], self.in_storage(self.storage, weight, bias)):
+            if value is not None:
+                state[prefix + name] = value.to(like)
+
+    def _warn_of_dead_outputs(self) -> None:
+        layout = self.basis.layout
+        dead = [frame.coordinates.ravel() for frame in layout.target.frames if not layout.reached(frame)]
+        if dead:
+            listed = np.array2string(np.sort(np.concatenate(dead)), separator=", ", threshold=16)
+            warnings.warn(
+                f"Outputs {listed} of {self._symmetry_name()} share no irrep with the input, so no equivariant "
+                "linear map reaches them and they are dead. EquivMLP and EquivBilinear reach more.",
+                DeadOutputWarning,
+                stacklevel=3,
+            )
+
+    # Hooks do not survive copying, pickling or the replacement of a parameter, so each of those renews them.
+
+    def _watch(self) -> None:
+        if self._guard is not None:
+            self._guard.detach()
+        projections = {"weight": self.basis.orthogonal_projection, "bias": self._project_bias}
+        self._guard = Guard(self, projections) if self.storage == "dense" else None
+
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        if self.storage != "dense" and name in PARAMETER_NAMES["dense"]:
+            raise AttributeError(
+                f"{name} is computed from coefficients. Assign to those, or use storage='dense'."
+            )
+        super().register_parameter(name, param)
+        self._watch()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        super()._apply(fn, recurse)
+        self._watch()
+        return self
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self._watch()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_guard": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._watch()
+
+    def extra_repr(self) -> str:
+        has_bias = self._parameters[PARAMETER_NAMES[self.storage][1]] is not None
+        return f"{self._symmetry_name()}, bias={has_bias}, storage={self.storage!r}"
+
+
+@contextmanager
+def dead_outputs_expected() -> Iterator[None]:
+    """For building inner layers, some of whose outputs are meant to be a bias alone."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeadOutputWarning)
+        yield
+
+
+def check_storage(storage: str) -> str:
+    if storage not in PARAMETER_NAMES:
+        raise ValueError(f"storage is 'coefficients' or 'dense', got {storage!r}.")
+    return storage

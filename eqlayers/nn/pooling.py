@@ -1,0 +1,67 @@
+"""Invariant features of any representation."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..basis.constants import Device
+from ..basis.coordinates import Grouping
+from ..symmetry import RepresentationLike, as_representation
+from ..symmetry.irreps import stacked
+from .fieldwise import Runs
+from .module import EquivModule, check_width
+
+
+class InvariantPool(EquivModule):
+    """Each field's invariant components, then the norm of each of its other isotypic parts.
+
+    Scalars pass through, a vector gives its length, and a permutation field gives its mean and one norm per
+    further irrep. A norm is `sqrt(|x| ** 2 + eps ** 2) - eps`, which is smooth at zero. Fields keep their
+    order, and `out_rep` is that many trivial fields.
+
+    Example:
+        >>> import torch, eqlayers as eq
+        >>> G = eq.groups.orthogonal(2)
+        >>> pool = eq.InvariantPool(G.standard_representation + G.trivial_representation)
+        >>> pool(torch.tensor([3.0, 4.0, -1.0])).round(decimals=2)
+        tensor([ 5., -1.])
+    """
+
+    def __init__(
+        self,
+        rep: RepresentationLike,
+        eps: float = 1e-4,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        rep = as_representation(rep)
+        moving = [[part for part in field.parts if not part.irrep.is_trivial] for field in rep.fields]
+        widths = [field.invariants.shape[1] + len(parts) for field, parts in zip(rep.fields, moving)]
+        counts = np.zeros(rep.size, dtype=np.int64)
+        for run, width in zip(rep.runs, widths):
+            counts[run.index[:, 0]] = width
+        super().__init__(rep, int(counts.sum()) * rep.symmetry.trivial_representation, device, dtype)
+        self.eps = eps
+        starts = np.cumsum(counts) - counts
+        outputs = [starts[run.index[:, :1]] + np.arange(width) for run, width in zip(rep.runs, widths)]
+        self._runs, self._outputs = Runs(rep, self.constant), Grouping(outputs, self.constant)
+        self._means = [
+            self.constant(f.invariants / f.size) if f.invariants.size else None for f in rep.fields
+        ]
+        self._bases = [self.constant(stacked(parts)) if parts else None for parts in moving]
+        self._sizes = [[part.copies[0].size for part in parts] for parts in moving]
+
+    def forward(self, input: Tensor) -> Tensor:
+        check_width(self, input, self.in_rep)
+        results = []
+        for run, means, basis, sizes in zip(self._runs.split(input), self._means, self._bases, self._sizes):
+            features = [] if means is None else [run @ means.like(run)]
+            if basis is not None:
+                parts = (run @ basis.like(run)).split(sizes, -1)
+                floor = torch.full_like(run[..., :1], self.eps)
+                for k in range(len(sizes)):  # A norm of concatenated values neither overflows nor has a kink.
+                    padded = torch.cat([parts[k], floor.type_as(parts[k])], -1)
+                    features.append(torch.linalg.vector_norm(padded, dim=-1, keepdim=True) - self.eps)
+            results.append(torch.cat(features, -1).flatten(-2))
+        return self._outputs.merge(results)

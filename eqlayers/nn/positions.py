@@ -1,0 +1,94 @@
+"""Positions of tokens that keep equivariance."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..basis.constants import Device
+from ..basis.invariants import Invariants
+from ..symmetry import RepresentationLike
+from ..symmetry.matrices import read_count
+from .module import EquivModule, check_width
+
+
+class EquivPositionalEmbedding(EquivModule):
+    """Adds a learned invariant vector for each position to tokens `(..., tokens, rep.size)`.
+
+    Example:
+        >>> import eqlayers as eq
+        >>> rep = 4 * eq.groups.dihedral(4).regular_representation
+        >>> eq.assert_equivariant(eq.EquivPositionalEmbedding(rep, max_len=32))
+    """
+
+    def __init__(
+        self,
+        rep: RepresentationLike,
+        max_len: int,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(rep, rep, device, dtype)
+        self.max_len = read_count(max_len, "max_len")
+        self._invariants = Invariants(self.in_rep, self.constant)
+        if not self._invariants.dim:
+            raise ValueError(
+                f"{self.in_rep} has no invariant vector to add. Add scalars, or use rotary positions."
+            )
+        self.weight = self.new_parameter(self.max_len, self._invariants.dim)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.weight, std=0.02)
+
+    def forward(self, input: Tensor) -> Tensor:
+        _check_tokens(self, input, self.max_len)
+        return input + self._invariants.vector(self.weight).narrow(0, 0, input.shape[-2])
+
+
+class EquivRotaryEmbedding(EquivModule):
+    """Rotates pairs of copies of each field into each other, by angles that grow with the position.
+
+    Dot products of rotated tokens `(..., tokens, rep.size)` depend on relative position alone. The k-th of a
+    field's n pairs turns by `base ** (-k / n)` per token, and a copy without a partner stays as it is.
+
+    Example:
+        >>> import eqlayers as eq
+        >>> eq.assert_equivariant(eq.EquivRotaryEmbedding(4 * eq.groups.orthogonal(3).standard_representation))
+    """
+
+    def __init__(
+        self,
+        rep: RepresentationLike,
+        base: float = 10000.0,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(rep, rep, device, dtype)
+        partner, speed = np.arange(self.in_rep.size), np.zeros(self.in_rep.size)
+        for _, index in self.in_rep.runs:
+            pairs = len(index) // 2
+            first, second = index[0 : 2 * pairs : 2], index[1::2]
+            partner[first], partner[second] = second, first
+            speed[second] = base ** (-np.arange(pairs)[:, None] / max(pairs, 1))
+            speed[first] = -speed[second]
+        if not speed.any():
+            raise ValueError(f"Rotary positions need two copies of some field, and {self.in_rep} has none.")
+        self._partner, self._speed = self.constant(partner), self.constant(speed)
+
+    def forward(self, input: Tensor) -> Tensor:
+        _check_tokens(self, input)
+        # Half precision cannot count tokens, so the angles are at least float32.
+        like = self._template if isinstance(input, torch.fx.Proxy) else input
+        speed = self._speed.like(like.new_empty(0, dtype=torch.promote_types(like.dtype, torch.float32)))
+        angles = torch.arange(input.shape[-2], device=input.device).unsqueeze(1) * speed
+        partners = input.gather(-1, self._partner.like(input).expand_as(input))
+        return torch.addcmul(input * angles.cos().type_as(input), partners, angles.sin().type_as(input))
+
+
+def _check_tokens(module: EquivModule, x: Tensor, max_len: int | None = None) -> None:
+    check_width(module, x, module.in_rep)
+    if not isinstance(x, torch.fx.Proxy) and (x.dim() < 2 or (max_len is not None and x.shape[-2] > max_len)):
+        most = "" if max_len is None else f" with at most {max_len} tokens"
+        raise ValueError(f"{type(module).__name__} expects (..., tokens, width){most}, got {tuple(x.shape)}.")

@@ -1,0 +1,134 @@
+"""Fields: the small blocks that a representation is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+
+from . import actions
+from .decomposition import decompose
+from .irreps import Irrep, Part
+from .matrices import EXACT, Array, components, distance, gaussian, polar
+
+if TYPE_CHECKING:
+    from .group import Group
+
+MAX_FIELD_SIZE = 2048
+"""Decomposing a field takes time cubic in its size."""
+
+
+def check_field_size(size: int, what: str) -> None:
+    if size > MAX_FIELD_SIZE:
+        raise ValueError(
+            f"{what} mixes {size} coordinates in one field, and the limit is {MAX_FIELD_SIZE}. "
+            "Use a sum of smaller representations."
+        )
+
+
+class Field:
+    """A representation whose coordinates all mix with each other. Equal matrices make equal fields.
+
+    Args:
+        symmetry: The group.
+        action: Gives the matrix of a group element.
+        images: The matrices at the group's probes, where they are known already.
+        find_parts: Gives the decomposition, where the generic one is not wanted.
+    """
+
+    def __init__(
+        self,
+        symmetry: Group,
+        action: actions.Action,
+        images: Array | None = None,
+        find_parts: Callable[[Field], Sequence[Part]] | None = None,
+    ) -> None:
+        images = np.stack([action(g) for g in symmetry.probes]) if images is None else images
+        self.size: int = images.shape[-1]
+        check_field_size(self.size, "This representation")
+        rounded = np.round(images) + 0.0
+        self._is_integer = distance(images, rounded) < EXACT
+        self.images: Array = np.ascontiguousarray(rounded if self._is_integer else images)
+        self.is_permutation = self._is_integer and bool((rounded >= 0).all())
+        self.symmetry = symmetry
+        self._action = action
+        self._find_parts = find_parts
+        signs = np.cos(np.arange(self.size))
+        self._hash = hash((self.size, round(float((self.images @ signs @ signs[::-1]).sum()), 5)))
+
+    @classmethod
+    def of_irrep(cls, symmetry: Group, irrep: Irrep) -> Field:
+        return cls(symmetry, irrep.action, irrep.images, partial(_single_part, irrep))
+
+    def __call__(self, g: Any) -> Array:
+        matrix = self._action(g)
+        if self._is_integer and distance(matrix, np.round(matrix)) < 1e-9:
+            return np.round(matrix) + 0.0
+        return matrix
+
+    @cached_property
+    def parts(self) -> tuple[Part, ...]:
+        """The isotypic decomposition, in order of irrep id."""
+        parts = self._find_parts(self) if self._find_parts else decompose(self.images, self)
+        if self.size == 1:
+            parts = [Part(parts[0].irrep, np.ones((1, 1, 1)))]
+        return tuple(sorted(parts, key=lambda part: part.irrep.id))
+
+    @cached_property
+    def invariants(self) -> Array:
+        """`(size, count)`: orthogonal invariant vectors with entries of mean square one.
+
+        They depend on the matrices alone, not on how the decomposition came out.
+        """
+        if self.is_permutation:
+            return np.ones((self.size, 1))
+        for irrep, copies in self.parts:
+            if irrep.is_trivial:
+                space = copies[..., 0]
+                return space @ polar(space.T @ gaussian(*space.shape)) * np.sqrt(self.size)
+        return np.zeros((self.size, 0))
+
+    @cached_property
+    def sites(self) -> Array:
+        """`(sites, coordinates per site)`: the smallest blocks of coordinates that the group permutes.
+
+        Points in space have one site per point, a permutation has one per coordinate, and most irreps
+        are a single site.
+        """
+        moves = [sparse.csr_array(np.abs(image) > 1e-13).astype(float) for image in self.images]
+        together, count = sparse.identity(self.size, format="csr"), 0
+        while len(blocks := components(together)) != count:
+            count = len(blocks)
+            together = sum((g @ together @ g.T + g.T @ together @ g for g in moves), together).sign()
+        return np.stack(blocks)
+
+    def on_coordinates(self, index: Array) -> Field:
+        """The same field with its coordinates in another order."""
+        if np.array_equal(index, np.arange(self.size)):
+            return self
+        return self.symmetry.field(partial(actions.on_coordinates, self, index), [self])
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Field)
+            and self.images.shape == other.images.shape
+            and distance(self.images, other.images) < EXACT
+        )
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Field:
+        return self
+
+    def __repr__(self) -> str:
+        if self.size == 1:
+            return "scalar" if self.is_permutation else "sign"
+        return f"{'permutation' if self.is_permutation else 'field'}({self.size})"
+
+
+def _single_part(irrep: Irrep, field: Field) -> list[Part]:
+    return [Part(irrep, np.eye(irrep.size)[:, None])]

@@ -1,0 +1,285 @@
+"""Representations: copies of small fields laid out on coordinates, never an n x n matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property, partial, reduce
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from . import actions
+from .field import MAX_FIELD_SIZE, Field, check_field_size
+from .irreps import IrrepId, Part
+from .matrices import Array, components, read_count, support
+
+if TYPE_CHECKING:
+    from .group import Group
+
+
+class GroupMismatchError(ValueError, AssertionError):
+    """Representations that must share a group do not."""
+
+
+class Run(NamedTuple):
+    """All copies of one field: `index[k]` holds the coordinates of the k-th."""
+
+    field: Field
+    index: Array  # type: ignore[assignment]
+
+    @property
+    def copies(self) -> int:
+        return len(self.index)
+
+
+class Representation:
+    """An orthogonal action of a group on vectors of length `size`. Immutable; compared by content.
+
+    Get one from a group, and combine them with `a + b`, `3 * a` and `a.tensor(b)`. `rep(g)` is the
+    matrix of a group element, and `rep[2:5]` the representation on those coordinates.
+
+    Example:
+        >>> import eqlayers as eq
+        >>> G = eq.groups.dihedral(4)
+        >>> 3 * G.standard_representation + G.trivial_representation
+        D4[3 x field(2) + scalar]
+    """
+
+    def __init__(self, symmetry: Group, runs: Iterable[tuple[Field, Array]], isotypic: bool = False) -> None:
+        merged: dict[Field, list[Array]] = {}
+        for field, index in runs:
+            if len(index):
+                merged.setdefault(field, []).append(index)
+        indices = [np.concatenate(pieces) for pieces in merged.values()]
+        ordered = [Run(field, index[np.argsort(index[:, 0])]) for field, index in zip(merged, indices)]
+        self.symmetry = symmetry
+        self.runs: tuple[Run, ...] = tuple(sorted(ordered, key=lambda run: run.index[0, 0]))
+        self.size: int = sum(index.size for index in indices)
+        self._is_isotypic = isotypic
+
+    @classmethod
+    def of_fields(cls, symmetry: Group, fields: Iterable[tuple[Field, int]]) -> Representation:
+        """So many copies of each field, one after another."""
+        runs, start = [], 0
+        for field, copies in fields:
+            runs.append((field, start + np.arange(copies * field.size).reshape(copies, field.size)))
+            start += copies * field.size
+        return cls(symmetry, runs)
+
+    @classmethod
+    def of_action(
+        cls, symmetry: Group, action: actions.Action, made_of: Sequence[Field] = ()
+    ) -> Representation:
+        """The representation with this action, split into fields."""
+        images = np.stack([action(g) for g in symmetry.probes])
+        runs = []
+        for index in components(support(images)):
+            block = partial(actions.on_coordinates, action, index)
+            runs.append((symmetry.field(block, made_of, images[:, index[:, None], index]), index[None]))
+        return cls(symmetry, runs)
+
+    @property
+    def group(self) -> Any:
+        """The group; an escnn group if the representation came from escnn."""
+        return self.symmetry.public
+
+    @property
+    def fields(self) -> list[Field]:
+        return [run.field for run in self.runs]
+
+    @property
+    def is_permutation(self) -> bool:
+        """Whether the group only permutes the coordinates."""
+        return all(field.is_permutation for field in self.fields)
+
+    def __call__(self, g: Any) -> Array:
+        return self._matrix(self.symmetry.element(g))
+
+    def _matrix(self, g: Any) -> Array:
+        matrix = np.zeros((self.size, self.size))
+        for field, index in self.runs:
+            matrix[index[:, :, None], index[:, None, :]] = field(g)
+        return matrix
+
+    def transform(self, matrices: Sequence[Array], x: Array) -> Array:
+        """Apply one matrix per run to the last axis of `x`."""
+        result = np.empty(x.shape)
+        for run, matrix in zip(self.runs, matrices):
+            result[..., run.index] = x[..., run.index] @ matrix.T
+        return result
+
+    def invariant_part(self, x: Array) -> Array:
+        """The group average of the vectors on the last axis of `x`."""
+        return self.transform([f.invariants @ f.invariants.T / f.size for f in self.fields], np.asarray(x))
+
+    def isotypic(self) -> Representation:
+        """The same matrices, with equal irreps side by side in `irreps`, the trivial ones first."""
+        return Representation(self.symmetry, self.runs, isotypic=True)
+
+    @cached_property
+    def _irrep_copies(self) -> list[tuple[Part, int, Array]]:
+        """Each irreducible subspace as (part, copy within the field, the field's coordinates)."""
+        copies = [
+            (part, k, coordinates)
+            for field, index in self.runs
+            for part in field.parts
+            for k in range(part.multiplicity)
+            for coordinates in index
+        ]
+        if self._is_isotypic:
+            return sorted(copies, key=lambda copy: (not copy[0].irrep.is_trivial, copy[0].irrep.id))
+        return sorted(copies, key=lambda copy: copy[2][0])
+
+    @property
+    def irreps(self) -> list[IrrepId]:
+        """The id of each irreducible block, in the order of the columns of `change_of_basis`."""
+        return [part.irrep.id for part, _, _ in self._irrep_copies]
+
+    @property
+    def change_of_basis(self) -> Array:
+        """The orthogonal `Q` for which `Q.T @ rep(g) @ Q` is block diagonal. Built on each call."""
+        matrix, start = np.zeros((self.size, self.size)), 0
+        for part, k, coordinates in self._irrep_copies:
+            matrix[coordinates, start : start + part.irrep.size] = part.copies[:, k]
+            start += part.irrep.size
+        return matrix
+
+    @property
+    def change_of_basis_inv(self) -> Array:
+        """The inverse of `change_of_basis`."""
+        return self.change_of_basis.T
+
+    def tensor(self, other: Any) -> Representation:
+        """The tensor product, with coordinates ordered as by `numpy.kron`."""
+        other = self._sibling(other)
+        runs = []
+        for first, rows in self.runs:
+            for second, columns in other.runs:
+                for field, i, j in _product_fields(first, second):
+                    index = rows[:, None, i] * other.size + columns[None, :, j]
+                    runs.append((field, index.reshape(-1, field.size)))
+        return Representation(self.symmetry, runs)
+
+    def tensor_power(self, power: int) -> Representation:
+        """The tensor product of `power` copies."""
+        factors = [self] * read_count(power, "The power", minimum=0)
+        return reduce(Representation.tensor, factors, self.symmetry.trivial_representation)
+
+    def symmetric_square(self) -> Representation:
+        """Symmetric matrices: the upper triangle row by row, with off-diagonal entries times √2."""
+        return self._square(+1)
+
+    def antisymmetric_square(self) -> Representation:
+        """Antisymmetric matrices: the entries above the diagonal, row by row."""
+        return self._square(-1)
+
+    def _square(self, sign: int) -> Representation:
+        size = read_count(self.size * (self.size + sign) // 2, "The size of the square")
+        check_field_size(size, f"The square of {self}")
+        return self.of_action(self.symmetry, partial(actions.on_square, self._matrix, sign), self.fields)
+
+    def restrict(self, subgroup: Group) -> Representation:
+        """The same action, as a representation of a subgroup."""
+        self.symmetry.check_subgroup(subgroup)
+        return self.pulled_back(subgroup, self.fields)
+
+    def pulled_back(self, symmetry: Group, field_actions: Sequence[actions.Action]) -> Representation:
+        """The representation of another group that acts on each run by the given action."""
+        runs = []
+        for run, action in zip(self.runs, field_actions):
+            for field, index in self.of_action(symmetry, action).runs:
+                runs.append((field, run.index[:, index].reshape(-1, field.size)))
+        return Representation(symmetry, runs)
+
+    def __getitem__(self, coordinates: slice | Sequence[int] | Array) -> Representation:
+        chosen = np.atleast_1d(np.arange(self.size)[coordinates])
+        if not 0 < len(chosen) == len(set(chosen)):
+            raise ValueError(f"Expected one or more distinct coordinates, got {chosen.tolist()}.")
+        position = np.full(self.size, -1)
+        position[chosen] = np.arange(len(chosen))
+        runs = []
+        for field, index in self.runs:
+            kept = position[index] >= 0
+            if (partly := kept.any(1) & ~kept.all(1)).any():
+                raise ValueError(f"Coordinates {index[partly][0].tolist()} mix; select all of them or none.")
+            copies = position[index[kept.all(1)]]
+            orders, which = np.unique(np.argsort(copies, axis=1), axis=0, return_inverse=True)
+            for k, order in enumerate(orders):
+                runs.append((field.on_coordinates(order), copies[which.ravel() == k][:, order]))
+        return Representation(self.symmetry, runs)
+
+    __iter__ = None  # `__getitem__` selects coordinates; it does not make a sequence.
+
+    def _sibling(self, other: Any) -> Representation:
+        other = self.symmetry.adopt(other)
+        check_same_group(self, other)
+        return other
+
+    def __add__(self, other: Any) -> Representation:
+        return concatenate([self, self._sibling(other)])
+
+    def __radd__(self, other: Any) -> Representation:
+        starts_sum = isinstance(other, int) and other == 0
+        return self if starts_sum else self._sibling(other) + self
+
+    def __mul__(self, copies: int) -> Representation:
+        starts = self.size * np.arange(read_count(copies, "The number of copies", minimum=0))[:, None, None]
+        runs = [(field, (starts + index).reshape(-1, field.size)) for field, index in self.runs]
+        return Representation(self.symmetry, runs)
+
+    __rmul__ = __mul__
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Representation)
+            and self.symmetry == other.symmetry
+            and self.fields == other.fields
+            and all(np.array_equal(a.index, b.index) for a, b in zip(self.runs, other.runs))
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.size, len(self.runs)))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Representation:
+        return self
+
+    def __repr__(self) -> str:
+        terms = [f"{run.copies} x {run.field}" if run.copies > 1 else repr(run.field) for run in self.runs]
+        return f"{self.symmetry}[{' + '.join(terms)}]"
+
+
+def check_same_group(first: Representation, *others: Representation) -> None:
+    for other in others:
+        if other.symmetry != first.symmetry:
+            raise GroupMismatchError(
+                f"{first} and {other} are representations of different groups. Build both from one group object."
+            )
+
+
+def concatenate(reps: Sequence[Representation]) -> Representation:
+    """The direct sum."""
+    check_same_group(*reps)
+    starts = np.cumsum([0] + [rep.size for rep in reps])
+    runs = [(field, start + index) for rep, start in zip(reps, starts) for field, index in rep.runs]
+    return Representation(reps[0].symmetry, runs)
+
+
+def _product_fields(first: Field, second: Field) -> Iterable[tuple[Field, Array, Array]]:
+    """The fields of a tensor product, each with the pairs of coordinates `(i, j)` that it occupies."""
+    for scalar, other in ((first, second), (second, first)):
+        if scalar.size == 1 and scalar.is_permutation:
+            yield other, *np.divmod(np.arange(other.size), second.size)
+            return
+    count = len(first.symmetry.generators)
+    pairs = [
+        (np.abs(a) > 1e-13, np.abs(b) > 1e-13) for a, b in zip(first.images[:count], second.images[:count])
+    ]
+    if max(int(a.sum()) * int(b.sum()) for a, b in pairs) > MAX_FIELD_SIZE**2:
+        check_field_size(first.size * second.size, f"The product of {first} and {second}")
+    for index in components(sum(sparse.kron(sparse.csr_array(a), sparse.csr_array(b)) for a, b in pairs)):
+        check_field_size(len(index), f"The product of {first} and {second}")
+        i, j = np.divmod(index, second.size)
+        images = first.images[:, i[:, None], i] * second.images[:, j[:, None], j]
+        action = partial(actions.on_pairs, first, second, i, j)
+        yield first.symmetry.field(action, [first, second], images), i, j
