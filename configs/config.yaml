@@ -3,7 +3,7 @@ defaults:
   - _self_
   - group: octahedral
   - model: mlp
-  - optimizer: adam
+  - optimizer: adamw
   - trainer: cpu
   - logger: wandb
   - task: inertia

@@ -1,2 +1,2 @@
 _target_: torch.optim.Adam
-lr: 3.0e-3
+lr: 0.01

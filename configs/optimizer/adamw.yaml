@@ -1,3 +1,3 @@
 _target_: torch.optim.AdamW
-lr: 3.0e-3
-weight_decay: 0.01
+lr: 0.01
+weight_decay: 0.1
