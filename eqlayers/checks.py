@@ -58,15 +58,9 @@ def assert_equivariant(
     error, default = measure(module, *resolve(module, in_rep, out_rep, inputs))
     tolerance = default if tolerance is None else tolerance
     if not error <= tolerance:
-        cause = (
-            "its output is not finite"
-            if math.isinf(error)
-            else f"error {error:.2g} > tolerance {tolerance:.2g}"
-        )
+        cause = "its output is not finite" if math.isinf(error) else f"error {error:.2g} > tolerance {tolerance:.2g}"
         name = getattr(module, "__name__", type(module).__name__)
-        raise AssertionError(
-            f"{name} is not equivariant: {cause}. equivariance_report shows the error by layer."
-        )
+        raise AssertionError(f"{name} is not equivariant: {cause}. equivariance_report shows the error by layer.")
 
 
 def declared(module: Any) -> tuple[Any, Any]:
@@ -74,10 +68,9 @@ def declared(module: Any) -> tuple[Any, Any]:
     if hasattr(module, "in_rep"):
         return getattr(module, "input_reps", module.in_rep), getattr(module, "out_rep", None)
     stack = module.layers if isinstance(module, nn.TransformerEncoder | nn.TransformerDecoder) else module
-    if isinstance(stack, nn.Sequential | nn.ModuleList):
-        if ends := [reps for reps in map(declared, stack) if reps[0] is not None]:
-            return ends[0][0], ends[-1][1]
-    return None, None
+    layers = stack if isinstance(stack, nn.Sequential | nn.ModuleList) else ()
+    ends = [reps for reps in map(declared, layers) if reps[0] is not None]
+    return (ends[0][0], ends[-1][1]) if ends else (None, None)
 
 
 def as_known(reps: Reps) -> Known:
@@ -111,13 +104,9 @@ def _modules(function: Any) -> list[nn.Module]:
 
 def _random_inputs(module: Any, reps: Known) -> tuple[Tensor, ...]:
     if None in reps:
-        raise ValueError(
-            "An input that has no representation cannot be made up. Pass all of them as `inputs`."
-        )
+        raise ValueError("An input that has no representation cannot be made up. Pass all of them as `inputs`.")
     modules = _modules(module)
-    held = (
-        t for m in modules for t in (*m.parameters(False), *m.buffers(False), getattr(m, "_template", None))
-    )
+    held = (t for m in modules for t in (*m.parameters(False), *m.buffers(False), getattr(m, "_template", None)))
     like = next((t for t in held if t is not None and t.is_floating_point()), torch.empty(0))
     rows = min([_SAMPLES] + [m.max_len for m in modules if isinstance(getattr(m, "max_len", None), int)])
     random = torch.Generator().manual_seed(0)
@@ -152,9 +141,7 @@ def measure(
             result = function(*moved, **keywords)
         results = result if isinstance(result, tuple | list) else [result]
         if not isinstance(results[0], Tensor) or not all(y is None or isinstance(y, Tensor) for y in results):
-            raise TypeError(
-                f"Expected a tensor or a tuple of tensors as output, got {type(result).__name__}."
-            )
+            raise TypeError(f"Expected a tensor or a tuple of tensors as output, got {type(result).__name__}.")
         return [None if y is None else y.detach() for y in results]
 
     reference = run(None)
@@ -165,9 +152,7 @@ def measure(
                 expected, actual = _act(before.cpu().double(), rep, probe, "output"), after.cpu().double()
                 scale = max(float(expected.norm()), float(actual.norm()), 1e-300)
                 errors.append(float((actual - expected).norm()) / scale)
-    eps = max(
-        (torch.finfo(y.dtype).eps for y in reference if y is not None and y.is_floating_point()), default=0
-    )
+    eps = max((torch.finfo(y.dtype).eps for y in reference if y is not None and y.is_floating_point()), default=0)
     tolerance = 1e-10 if eps < 1e-10 else max(1e-4, 16 * eps)
     return max(errors) if all(map(math.isfinite, errors)) else math.inf, tolerance
 

@@ -39,9 +39,7 @@ def _replace(module: nn.Module) -> nn.Module:
     if isinstance(module, EquivModule):
         return _trace(module)
     if isinstance(module, GroupHomomorphismBasis):
-        raise TypeError(
-            "freeze knows the layers, not code that calls a basis itself. Use an EquivLinear there."
-        )
+        raise TypeError("freeze knows the layers, not code that calls a basis itself. Use an EquivLinear there.")
     for name, child in module._modules.items():
         module._modules[name] = None if child is None else _replace(child)
     for name in ("in_rep", "out_rep"):
@@ -77,9 +75,7 @@ def _trace(module: EquivModule) -> fx.GraphModule:
             part.forward = partial(_attention, part)  # type: ignore[method-assign]
     recorder.graph.output(recorder.create_arg(module(*arguments)))
     frozen = fx.GraphModule(recorder.tensors, recorder.graph, f"Frozen{type(module).__name__}")
-    if hasattr(
-        module, "self_attn"
-    ):  # All that nn.TransformerEncoder and nn.TransformerDecoder ask of a layer.
+    if hasattr(module, "self_attn"):  # All that nn.TransformerEncoder and nn.TransformerDecoder ask of a layer.
         frozen.self_attn = SimpleNamespace(batch_first=module.self_attn.batch_first)
         frozen.meta["_user_preserved_attributes"] = {"self_attn": frozen.self_attn}
     return frozen
@@ -88,9 +84,7 @@ def _trace(module: EquivModule) -> fx.GraphModule:
 def _linear(layer: EquivLinear) -> Any:
     if layer.basis.block_beats_stored_matrix():
         coefficients = (
-            layer.basis.projection_coefficients(layer.weight)
-            if layer.storage == "dense"
-            else layer.coefficients
+            layer.basis.projection_coefficients(layer.weight) if layer.storage == "dense" else layer.coefficients
         )
         return partial(layer.basis.block_product, coefficients=coefficients, bias=layer.bias)
     return partial(F.linear, weight=layer.weight, bias=layer.bias)

@@ -97,9 +97,7 @@ def _representations(call: _Call, known: dict[int, Representation | None]) -> tu
     ins = tuple(known.get(id(x)) if isinstance(x, Tensor) else None for x in call.given)
     if _declares(call):
         return ins, as_known(declared(call.module)[1])
-    keeps_width = (
-        isinstance(call.output, Tensor) and ins and ins[0] and call.output.shape[-1:] == (ins[0].size,)
-    )
+    keeps_width = isinstance(call.output, Tensor) and ins and ins[0] and call.output.shape[-1:] == (ins[0].size,)
     return ins, (known.get(id(call.output)) or (ins[0] if keeps_width else None),)
 
 
@@ -131,6 +129,4 @@ def _record_calls(model: nn.Module, arguments: tuple[Any, ...]) -> list[_Call]:
 
 
 def _copies(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(
-        x.detach().clone().requires_grad_(x.requires_grad) if isinstance(x, Tensor) else x for x in arguments
-    )
+    return tuple(x.detach().clone().requires_grad_(x.requires_grad) if isinstance(x, Tensor) else x for x in arguments)

@@ -62,11 +62,7 @@ def _redundant_irreps(layout: Layout) -> dict[IrrepId, int]:
     """The irreps that occur in just one dominated field, the same on both sides, with that field's size."""
     found = {}
     for irrep_id in layout.blocks:
-        frames = [
-            side.frames[run]
-            for side in (layout.source, layout.target)
-            for run, *_ in _holders(side, irrep_id)
-        ]
+        frames = [side.frames[run] for side in (layout.source, layout.target) for run, *_ in _holders(side, irrep_id)]
         if all(is_dominated(frame) and frame.parts[-1].irrep.id == irrep_id for frame in frames) and all(
             np.array_equal(frame.parts[-1].copies, frames[0].parts[-1].copies) for frame in frames
         ):
@@ -87,9 +83,7 @@ class BlockProduct:
             return alone, irreps[i].size, irreps[i].units.tobytes(), _holders(source, i), _holders(target, i)
 
         neighbours = [list(ids) for _, ids in groupby(sorted(irreps), shape)]
-        self.stacks = [
-            _Stack(layout, ids, redundant.get(ids[0], irreps[ids[0]].size), constant) for ids in neighbours
-        ]
+        self.stacks = [_Stack(layout, ids, redundant.get(ids[0], irreps[ids[0]].size), constant) for ids in neighbours]
 
         def transforms(side: Side, holders: list[list[tuple[int, int, int]]]) -> list[Transform]:
             sizes: list[list[int]] = [[] for _ in side.frames]
@@ -140,6 +134,4 @@ class BlockProduct:
         return with_last(y, x, self._out_size)
 
     def _assemble(self, spectra: list[list[Tensor]], rotate: bool) -> Tensor:
-        return self.out_grouping.merge(
-            [t.assemble(pieces, rotate) for t, pieces in zip(self.outputs, spectra)]
-        )
+        return self.out_grouping.merge([t.assemble(pieces, rotate) for t, pieces in zip(self.outputs, spectra)])

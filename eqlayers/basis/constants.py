@@ -30,9 +30,7 @@ class Constant:
     def like(self, x: Tensor) -> Tensor:
         """The constant on the device of `x` and, unless it is an index, in its dtype."""
         value = self.value
-        if isinstance(x, torch.fx.Proxy) or (
-            value.device == x.device and (self.is_index or value.dtype == x.dtype)
-        ):
+        if isinstance(x, torch.fx.Proxy) or (value.device == x.device and (self.is_index or value.dtype == x.dtype)):
             return value
         return self.cast(x)
 

@@ -55,20 +55,14 @@ class Grouping:
         if not self.is_sliced:
             return cut(_take(x, self._order.like(x), dim), self.sizes, dim)
         turn = [size // self._turns for size in self.sizes]
-        return [
-            piece.flatten(dim - 1, dim)
-            for piece in cut(x.unflatten(dim, (self._turns, sum(turn))), turn, dim)
-        ]
+        return [piece.flatten(dim - 1, dim) for piece in cut(x.unflatten(dim, (self._turns, sum(turn))), turn, dim)]
 
     def merge(self, pieces: Sequence[Tensor], dim: int = -1) -> Tensor:
         if self.is_ordered:
             return join(pieces, dim)
         if not self.is_sliced:
             return _take(join(pieces, dim), self._inverse.like(pieces[0]), dim)
-        turns = [
-            piece.unflatten(dim, (self._turns, size // self._turns))
-            for piece, size in zip(pieces, self.sizes)
-        ]
+        turns = [piece.unflatten(dim, (self._turns, size // self._turns)) for piece, size in zip(pieces, self.sizes)]
         return join(turns, dim).flatten(dim - 1, dim)
 
 

@@ -80,9 +80,7 @@ class GroupHomomorphismBasis(ModuleWithConstants):
     ) -> None:
         super().__init__(device, dtype)
         if basis_expansion not in ("isotypic_expansion", "memory_heavy"):
-            raise ValueError(
-                f"basis_expansion is 'isotypic_expansion' or 'memory_heavy', got {basis_expansion!r}."
-            )
+            raise ValueError(f"basis_expansion is 'isotypic_expansion' or 'memory_heavy', got {basis_expansion!r}.")
         self.basis_expansion = basis_expansion
         self.in_rep = as_representation(in_rep).isotypic()
         self.out_rep = self.in_rep if out_rep is in_rep else as_representation(out_rep).isotypic()
@@ -139,8 +137,7 @@ class GroupHomomorphismBasis(ModuleWithConstants):
     def tensor_cache(self) -> IsotypicTensorCache:
         """`Q_out`, `Q_in_inv` and the endomorphism bases, together."""
         flat, norms = (
-            {i: self._named[f"endo_basis_{kind}_{i}"].value for i in self.common_irreps}
-            for kind in ("flat", "norm_sq")
+            {i: self._named[f"endo_basis_{kind}_{i}"].value for i in self.common_irreps} for kind in ("flat", "norm_sq")
         )
         return IsotypicTensorCache(self.Q_out, self.Q_in_inv, flat, norms)
 
@@ -218,18 +215,11 @@ class GroupHomomorphismBasis(ModuleWithConstants):
 
 def _checked_layout(source: Side, target: Side) -> Layout:
     if not (source.size and target.size):
-        raise ValueError(
-            f"Expected representations with coordinates, got sizes {source.size} and {target.size}."
-        )
+        raise ValueError(f"Expected representations with coordinates, got sizes {source.size} and {target.size}.")
     layout = Layout(source, target)
     for irrep, _ in (part for side in (source, target) for frame in side.frames for part in frame.parts):
-        if (
-            irrep.id in layout.blocks
-            and (gap := distance(irrep.images, layout.blocks[irrep.id].irrep.images)) > 1e-8
-        ):
-            raise ValueError(
-                f"Irrep {irrep.id} has two forms that differ by {gap:.2g}; give the matrices more digits."
-            )
+        if irrep.id in layout.blocks and (gap := distance(irrep.images, layout.blocks[irrep.id].irrep.images)) > 1e-8:
+            raise ValueError(f"Irrep {irrep.id} has two forms that differ by {gap:.2g}; give the matrices more digits.")
     return layout
 
 
@@ -252,6 +242,4 @@ def _describe_blocks(layout: Layout) -> dict[IrrepId, dict[str, Any]]:
 
 def _check_shape(x: Tensor, last: tuple[int, ...], what: str) -> None:
     if tuple(x.shape[-len(last) :]) != last:
-        raise ValueError(
-            f"Expected {what} of shape (..., {', '.join(map(str, last))}), got {tuple(x.shape)}."
-        )
+        raise ValueError(f"Expected {what} of shape (..., {', '.join(map(str, last))}), got {tuple(x.shape)}.")

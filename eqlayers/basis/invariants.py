@@ -36,9 +36,7 @@ class Invariants:
         if self._is_plain:
             return picked
         values = self._values.like(picked)
-        return (
-            picked * values[0] if self._terms == 1 else (picked.unflatten(-1, values.shape) * values).sum(-2)
-        )
+        return picked * values[0] if self._terms == 1 else (picked.unflatten(-1, values.shape) * values).sum(-2)
 
     def coefficients(self, vector: Tensor) -> Tensor:
         """`(size,)` to the `(dim,)` of its invariant part."""

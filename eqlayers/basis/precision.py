@@ -22,6 +22,4 @@ def at_full_precision(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor
     kind = x.device.type
     # Autocast leaves float64 alone, and there is no per-call switch for TF32.
     reduced = kind in ("cpu", "cuda") and (torch.is_autocast_enabled(kind) or _matmul_is_reduced(kind))
-    return function(x.to(torch.float64 if reduced else torch.promote_types(x.dtype, torch.float32))).to(
-        x.dtype
-    )
+    return function(x.to(torch.float64 if reduced else torch.promote_types(x.dtype, torch.float32))).to(x.dtype)

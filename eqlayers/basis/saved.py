@@ -53,9 +53,7 @@ def same_basis(first: dict[str, Any], second: dict[str, Any]) -> bool:
     """Whether two descriptions give coefficients the same meaning."""
     if any(first[key] != second[key] for key in ("units", "sides")):
         return False
-    ours, theirs = (
-        [(k, _decode(data)) for field in d["fields"] for k, data in field] for d in (first, second)
-    )
+    ours, theirs = ([(k, _decode(data)) for field in d["fields"] for k, data in field] for d in (first, second))
     return len(ours) == len(theirs) and all(
         (i, a.shape) == (j, b.shape) and distance(a, b) < EXACT for (i, a), (j, b) in zip(ours, theirs)
     )

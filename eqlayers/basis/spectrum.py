@@ -42,9 +42,7 @@ class Transform:
     def __init__(self, frame: Frame, sizes: list[int], redundant: bool, constant: MakeConstant) -> None:
         self.copies, self.field_size, self.redundant = frame.copies, frame.field_size, redundant
         parts, self._sizes = (frame.parts[:-1], sizes[:-1]) if redundant else (frame.parts, sizes)
-        rows = np.concatenate(
-            [rearrange(p.copies, "f m (s e) -> (e s m) f", s=len(p.irrep.units)) for p in parts]
-        )
+        rows = np.concatenate([rearrange(p.copies, "f m (s e) -> (e s m) f", s=len(p.irrep.units)) for p in parts])
         self._is_identity = not redundant and distance(rows, np.eye(self.field_size)) < 1e-15
         self.flops = 0 if self._is_identity else rows.size * self.copies
         self._forward, self._inverse = constant(rows), constant(rows.T)

@@ -48,9 +48,7 @@ class _Tile:
             sign[where] = np.tile(psi.sum(0), (nu, mu))
             self.count += len(s)
 
-        out_index = np.concatenate(starts) + np.arange(target.copies)[:, None, None] * np.concatenate(
-            out_strides
-        )
+        out_index = np.concatenate(starts) + np.arange(target.copies)[:, None, None] * np.concatenate(out_strides)
         in_index = np.arange(source.copies)[:, None] * np.concatenate(in_strides)
         self.dim = target.copies * source.copies * self.count
         terms = [out_index + in_index] if self.dim <= _MAX_STORED_INDEX else [out_index, in_index]
@@ -80,11 +78,7 @@ class _Tile:
         else:
             x = (x[:, self._which.like(x)] * self._sign.like(x)).unflatten(1, (f_out, f_in))
             x = self._q_out.like(x) @ x @ self._q_in.like(x).T
-        return (
-            x.reshape(batch, c_out, c_in, f_out, f_in)
-            .transpose(2, 3)
-            .reshape(batch, c_out * f_out, c_in * f_in)
-        )
+        return x.reshape(batch, c_out, c_in, f_out, f_in).transpose(2, 3).reshape(batch, c_out * f_out, c_in * f_in)
 
     def reduce(self, matrix: Tensor) -> Tensor:
         """The least-squares inverse of `expand`."""
@@ -95,9 +89,7 @@ class _Tile:
             x = x @ (self._table.like(x).T * self._inverse_norms.like(x))
         else:
             x = (self._q_out.like(x).T @ x.unflatten(1, (f_out, f_in)) @ self._q_in.like(x)).flatten(1)
-            sums = x.new_zeros(x.shape[0], self.count).index_add(
-                1, self._which.like(x), x * self._sign.like(x)
-            )
+            sums = x.new_zeros(x.shape[0], self.count).index_add(1, self._which.like(x), x * self._sign.like(x))
             x = sums * self._inverse_norms.like(x)
         return x.reshape(batch, self.dim)
 
@@ -125,9 +117,7 @@ class Synthesis:
         x = coefficients.reshape(leading.numel(), self._dim)
         flat = [tile for row in self.tiles for tile in row]
         pieces = iter(x.gather(1, self._index(x)).split([tile.dim for tile in flat], 1))
-        return self._assemble([[next(pieces) for _ in row] for row in self.tiles]).reshape(
-            *leading, *self._shape
-        )
+        return self._assemble([[next(pieces) for _ in row] for row in self.tiles]).reshape(*leading, *self._shape)
 
     def coefficients(self, matrix: Tensor) -> Tensor:
         x = join([piece for row in self._reduce(matrix) for piece in row], 1)

@@ -24,18 +24,14 @@ def pointwise(activation: Activation) -> Callable[[Tensor], Tensor]:
     """A user's name, class, module or function as a function, checked to act on each number alone."""
     if isinstance(activation, str):
         if (name := activation.lower().replace("_", "")) not in _BY_NAME:
-            raise ValueError(
-                f"Unknown activation {activation!r}; expected a function or one of {list(_BY_NAME)}."
-            )
+            raise ValueError(f"Unknown activation {activation!r}; expected a function or one of {list(_BY_NAME)}.")
         return _BY_NAME[name]()
     function = activation() if isinstance(activation, type) else copy.deepcopy(activation)
     if getattr(function, "inplace", False):
         function.inplace = False  # type: ignore[union-attr]  # It is given views of the caller's input.
     x = torch.linspace(-3, 3, 12, device="cpu").view(2, 6)
     try:
-        is_pointwise = torch.allclose(
-            sample(function, x), sample(function, x.view(12, 1)).view(2, 6), atol=1e-5
-        )
+        is_pointwise = torch.allclose(sample(function, x), sample(function, x.view(12, 1)).view(2, 6), atol=1e-5)
     except (RuntimeError, TypeError):
         is_pointwise = False
     if not is_pointwise:

@@ -82,9 +82,7 @@ class EquivMultiheadAttention(EquivModule):
         self.out_proj = EquivLinear(inner, self.out_rep, **options)
         self.rotary = EquivRotaryEmbedding(self.head_rep, **where) if rotary else None
         self._invariants = Invariants(inner, self.constant)
-        self.register_parameter(
-            "bias_kv", self.new_parameter(2, self._invariants.dim) if add_bias_kv else None
-        )
+        self.register_parameter("bias_kv", self.new_parameter(2, self._invariants.dim) if add_bias_kv else None)
         self._fused = None
         if self.key_rep == self.value_rep == self.in_rep:
             self._fused = GroupHomomorphismBasis(self.in_rep, 3 * inner, **where)
@@ -158,9 +156,7 @@ class EquivMultiheadAttention(EquivModule):
             and self.q_proj.basis.choose_path(query) == self.k_proj.basis.choose_path(key) == "block"
         )
 
-    def _project(
-        self, query: Tensor, key: Tensor, value: Tensor, is_self: bool, isotypic: bool
-    ) -> list[Tensor]:
+    def _project(self, query: Tensor, key: Tensor, value: Tensor, is_self: bool, isotypic: bool) -> list[Tensor]:
         layers = (self.q_proj, self.k_proj, self.v_proj)
         if is_self and self._fused is not None and len({layer.storage for layer in layers}) == 1:
             weights, biases = zip(*(layer.operands() for layer in layers))
@@ -201,9 +197,7 @@ class EquivMultiheadAttention(EquivModule):
             mask = padding if mask is None else mask + padding
         return mask
 
-    def _append_tokens(
-        self, k: Tensor, v: Tensor, mask: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
+    def _append_tokens(self, k: Tensor, v: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
         if (tokens := self.extra_tokens()) is not None:
             extra = tokens.view(2, 1, self.num_heads, 1, -1).expand(-1, k.shape[0], -1, -1, -1).type_as(k)
             k, v = torch.cat([k, extra[0]], 2), torch.cat([v, extra[1]], 2)
@@ -220,18 +214,14 @@ def _check_mask(mask: Tensor, expected: tuple[int, ...], name: str) -> None:
         raise ValueError(f"Expected {name} of shape {expected}, got {tuple(mask.shape)}.")
 
 
-def _head(
-    rep: Representation, inner_rep: RepresentationLike | None, heads: int, rotary: bool
-) -> Representation:
+def _head(rep: Representation, inner_rep: RepresentationLike | None, heads: int, rotary: bool) -> Representation:
     if inner_rep is None:
         least = 2 if rotary else 1
         fields = [(run.field, max(least, math.ceil(run.copies / heads))) for run in rep.runs]
         return Representation.of_fields(rep.symmetry, fields)
     inner = as_representation(inner_rep)
     if any(run.copies % heads for run in inner.runs):
-        raise ValueError(
-            f"{inner} does not split into {heads} heads. Give each field a multiple of {heads} copies."
-        )
+        raise ValueError(f"{inner} does not split into {heads} heads. Give each field a multiple of {heads} copies.")
     return Representation.of_fields(inner.symmetry, [(run.field, run.copies // heads) for run in inner.runs])
 
 

@@ -50,9 +50,7 @@ class _TwiceDifferentiable(torch.autograd.Function):
     """The fused backward pass cannot be differentiated, so `create_graph=True` goes around it."""
 
     @staticmethod
-    def forward(
-        ctx: Any, result: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool
-    ) -> Tensor:
+    def forward(ctx: Any, result: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
         ctx.save_for_backward(q, k, v, mask)
         ctx.causal = causal
         return result.view_as(result)

@@ -35,8 +35,8 @@ class EquivBilinear(EquivModule):
     Example:
         >>> import eqlayers as eq
         >>> G = eq.groups.orthogonal(3)
-        >>> cross = eq.EquivBilinear(G.standard_representation, G.standard_representation, G.pseudovector_representation)
-        >>> eq.assert_equivariant(cross)
+        >>> V = G.standard_representation
+        >>> eq.assert_equivariant(eq.EquivBilinear(V, V, G.pseudovector_representation))
     """
 
     def __init__(
@@ -60,13 +60,9 @@ class EquivBilinear(EquivModule):
             regular = symmetry.regular_representation.fields[0]
             products = [Product(regular, regular, (regular,))]
         else:
-            products = products_between(
-                _factors(self.a_rep), _factors(self.b_rep), irrep_ids(self.out_rep.fields)
-            )
+            products = products_between(_factors(self.a_rep), _factors(self.b_rep), irrep_ids(self.out_rep.fields))
         if not products:
-            raise ValueError(
-                f"No product of {self.a_rep} and {self.b_rep} that this layer has reaches {self.out_rep}."
-            )
+            raise ValueError(f"No product of {self.a_rep} and {self.b_rep} that this layer has reaches {self.out_rep}.")
         if channels is None:
             width = max(rep.size for rep in (self.a_rep, self.b_rep, self.out_rep))
             channels = max(_MIN_CHANNELS, width // sum(max(p.left.size, p.right.size) for p in products))
@@ -74,8 +70,7 @@ class EquivBilinear(EquivModule):
         # Two Kaiming factors have variance 4, and the last layer doubles it again.
         self._products = ChannelProducts([(p, channels) for p in products], 0.5, self.constant)
         self._left, self._right, self._outputs = (
-            Slots(symmetry, slots)
-            for slots in (self._products.left, self._products.right, self._products.outputs)
+            Slots(symmetry, slots) for slots in (self._products.left, self._products.right, self._products.outputs)
         )
         options: dict[str, Any] = {"storage": storage, "init": init, "device": device, "dtype": dtype}
         self.left = EquivLinear(self.a_rep, self._left.rep, bias=False, **options)
@@ -92,9 +87,7 @@ class EquivBilinear(EquivModule):
         left, right = self.left(a), self.right(b)
         like = torch.broadcast_tensors(left[..., :1], right[..., :1])[0]
         left, right = (x.expand(like.shape[:-1] + (-1,)) for x in (left, right))  # noqa: RUF005
-        return self.out(
-            self._outputs.merge(self._products(self._left.split(left), self._right.split(right)), like)
-        )
+        return self.out(self._outputs.merge(self._products(self._left.split(left), self._right.split(right)), like))
 
     def record(self) -> dict[str, Any]:
         record = super().record()
@@ -107,7 +100,5 @@ def _factors(rep: Representation) -> list[Factor]:
     for field in rep.fields:
         if len(field.sites) > 1 and any(part.irrep.size > SMALL_IRREP for part in field.parts):
             large = irrep_factors([field]).values()
-            factors = [f for f in factors if f not in large or f.field.size <= SMALL_IRREP] + [
-                Factor.of_field(field)
-            ]
+            factors = [f for f in factors if f not in large or f.field.size <= SMALL_IRREP] + [Factor.of_field(field)]
     return factors

@@ -69,9 +69,7 @@ class ChannelProducts:
         self.right = [(product.right, copies) for product, copies in products]
         self.outputs = [(field, copies) for product, copies in products for field in product.outputs]
         self._gain = gain
-        self._shapes = [
-            (p.left.size, p.right.size, [f.size for f in p.outputs], copies) for p, copies in products
-        ]
+        self._shapes = [(p.left.size, p.right.size, [f.size for f in p.outputs], copies) for p, copies in products]
         self._tables = [None if p.table is None else constant(gain * p.table) for p, _ in products]
         self._is_dot = [p.left == p.right for p, _ in products]
         self.fingerprint = [
@@ -80,16 +78,12 @@ class ChannelProducts:
 
     def __call__(self, left: Sequence[Tensor], right: Sequence[Tensor]) -> list[Tensor]:
         results = []
-        for a, b, (m, n, sizes, copies), table, is_dot in zip(
-            left, right, self._shapes, self._tables, self._is_dot
-        ):
+        for a, b, (m, n, sizes, copies), table, is_dot in zip(left, right, self._shapes, self._tables, self._is_dot):
             if table is not None:
                 pairs = (a.unsqueeze(1) * b).reshape(m * n, -1)
                 results += cut((table.like(pairs) @ pairs).view(sum(sizes), -1, copies), sizes, 0)
             elif is_dot:
                 results.append(site_dot(a, b, sizes[0], n) * (self._gain * math.sqrt(sizes[0] / n)))
             else:
-                results.append(
-                    site_scale(a * self._gain, b, m, n) if m <= n else site_scale(b * self._gain, a, n, m)
-                )
+                results.append(site_scale(a * self._gain, b, m, n) if m <= n else site_scale(b * self._gain, a, n, m))
         return results

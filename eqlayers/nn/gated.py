@@ -98,9 +98,7 @@ class GatedProducts(EquivModule):
         return record | {"symmetry": record["symmetry"] + self._products.fingerprint}
 
 
-def _products(
-    gated: Sequence[tuple[Factor, int]], wanted: set[IrrepId], tables: Tables
-) -> list[tuple[Product, int]]:
+def _products(gated: Sequence[tuple[Factor, int]], wanted: set[IrrepId], tables: Tables) -> list[tuple[Product, int]]:
     scalings = [(Product(f.sites, f.field, (f.field,)), math.ceil(copies / 2)) for f, copies in gated]
     whole = [(factor.field, copies) for factor, copies in gated if factor.sites.size == 1]
     pairs = [
@@ -110,6 +108,4 @@ def _products(
     ]
     # Each table costs a few calls, so beyond the first ones only those that give something new are kept.
     known = {field for field, _ in whole}
-    return scalings + [
-        pair for k, pair in enumerate(pairs) if k < _MAX_TABLES or set(pair[0].outputs) - known
-    ]
+    return scalings + [pair for k, pair in enumerate(pairs) if k < _MAX_TABLES or set(pair[0].outputs) - known]

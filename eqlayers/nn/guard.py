@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
@@ -53,7 +54,7 @@ class Guard:
     def checked(self, module: nn.Module, name: str) -> Tensor | None:
         """The parameter, or what stands in for it under `functional_call`, with a projected gradient."""
         value = module._parameters[name]
-        if value is None or value is self._hooked.get(name) or not torch.is_grad_enabled():
+        if value is None or value is self._hooked.get(name) or not torch.is_grad_enabled() or is_exporting():
             return value
         if getattr(module, "_is_fsdp_managed_module", False):
             raise RuntimeError(_SHARDED)

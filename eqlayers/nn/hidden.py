@@ -40,9 +40,7 @@ class HiddenLayers:
         self._strength = 1 / max(depth, 2)
         self._tables = Tables()
 
-    def after(
-        self, previous: Representation, hidden: int | RepresentationLike
-    ) -> EquivActivation | GatedProducts:
+    def after(self, previous: Representation, hidden: int | RepresentationLike) -> EquivActivation | GatedProducts:
         """The nonlinearity for a width or a representation; a linear layer takes `previous` to its `in_rep`."""
         if isinstance(hidden, Integral | float):
             fields = self._fields(read_count(hidden, "A hidden width"))
@@ -53,9 +51,7 @@ class HiddenLayers:
                 return EquivActivation(rep, self._activation, device=self._device, dtype=self._dtype)
             fields = [(Factor.of_field(run.field), run.copies) for run in rep.runs]
         if all(factor.field.is_permutation for factor, _ in fields):
-            return self.after(
-                previous, Representation.of_fields(self._symmetry, [(f.field, c) for f, c in fields])
-            )
+            return self.after(previous, Representation.of_fields(self._symmetry, [(f.field, c) for f, c in fields]))
         available = irrep_ids(previous.fields)
         reached = [(f, c) for f, c in fields if f.field.is_permutation or irrep_ids([f.field]) & available]
         wanted = irrep_ids([*self._out_rep.fields, *(factor.field for factor, _ in fields)])
@@ -74,9 +70,7 @@ class HiddenLayers:
         ends = list(dict.fromkeys([*self._in_rep.fields, *self._out_rep.fields]))
         if not self._symmetry.has_order_at_most(max(SMALL_GROUP, min(width // 16, MAX_FIELD_SIZE))):
             if permuted := self._covering_permutations(ends, width):
-                return _share(
-                    width, [(Factor.of_field(field), 3 if field.size > 1 else 1) for field in permuted]
-                )
+                return _share(width, [(Factor.of_field(field), 3 if field.size > 1 else 1) for field in permuted])
             if not self._symmetry.has_order_at_most(128):
                 return _share(width, self._weighted_factors(ends))
         return _share(width, [(Factor.of_field(self._symmetry.regular_representation.fields[0]), 1)])

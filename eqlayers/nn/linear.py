@@ -90,9 +90,7 @@ class EquivLinear(EquivModule):
         """Draw a new weight, and zero the bias."""
         weight, bias = (self._parameters[name] for name in PARAMETER_NAMES[self.storage])
         assert weight is not None
-        weight.copy_(self.basis.initialize_params(self.init, return_dense=self.storage == "dense")).mul_(
-            self.gain
-        )
+        weight.copy_(self.basis.initialize_params(self.init, return_dense=self.storage == "dense")).mul_(self.gain)
         if bias is not None:
             bias.zero_()
 
@@ -122,9 +120,7 @@ class EquivLinear(EquivModule):
     def in_storage(self, storage: str, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """The parameters of that storage which are nearest to a dense weight and bias."""
         if storage == "dense":
-            return self.basis.orthogonal_projection(weight), None if bias is None else self._project_bias(
-                bias
-            )
+            return self.basis.orthogonal_projection(weight), None if bias is None else self._project_bias(bias)
         offset = None if bias is None else at_full_precision(self._invariants.coefficients, bias)
         return self.basis.projection_coefficients(weight), offset
 
@@ -146,21 +142,25 @@ class EquivLinear(EquivModule):
         if storage is None or (record is None and storage == self.storage == "coefficients"):
             return
         if record is None and storage == "coefficients":
-            raise RuntimeError(
-                f"{prefix}coefficients need the entry {prefix}{RECORD_KEY} to become a matrix."
-            )
-        if record is not None and storage == self.storage:
-            if storage == "dense" or saved.same_basis(record["basis"], saved.describe(self.basis.layout)):
-                return
+            raise RuntimeError(f"{prefix}coefficients need the entry {prefix}{RECORD_KEY} to become a matrix.")
         keys = [prefix + name for name in PARAMETER_NAMES[storage]]
+        like = state[keys[0]]
+        if record is not None and storage == self.storage and self._means_the_same(record, like):
+            return
         weight, bias = state.pop(keys[0]), state.pop(keys[1], None)
-        like = weight
+        like = like.to(torch.promote_types(like.dtype, self._template.dtype))
+        weight, bias = weight.to(like), None if bias is None else bias.to(like)
         if record is not None and storage == "coefficients":
             weight = saved.saved_matrix(record["basis"], weight)
             bias = None if bias is None else self._invariants.vector(bias)
         for name, value in zip(PARAMETER_NAMES[self.storage], self.in_storage(self.storage, weight, bias)):
             if value is not None:
                 state[prefix + name] = value.to(like)
+
+    def _means_the_same(self, record: dict[str, Any], weight: Tensor) -> bool:
+        if self.storage == "dense":
+            return weight.dtype.itemsize >= self._template.dtype.itemsize
+        return saved.same_basis(record["basis"], saved.describe(self.basis.layout))
 
     def _warn_of_dead_outputs(self) -> None:
         layout = self.basis.layout
@@ -184,15 +184,16 @@ class EquivLinear(EquivModule):
 
     def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
         if self.storage != "dense" and name in PARAMETER_NAMES["dense"]:
-            raise AttributeError(
-                f"{name} is computed from coefficients. Assign to those, or use storage='dense'."
-            )
+            raise AttributeError(f"{name} is computed from coefficients. Assign to those, or use storage='dense'.")
         super().register_parameter(name, param)
         self._watch()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        before = self._template.dtype
         super()._apply(fn, recurse)
         self._watch()
+        if self._template.dtype != before:
+            self.project_()  # Or the weights would stay equivariant only to the precision that they had.
         return self
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:

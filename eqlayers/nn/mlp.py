@@ -67,9 +67,7 @@ class EquivMLP(EquivModule):
     ) -> None:
         super().__init__(in_rep, out_rep, device, dtype)
         if not isinstance(hidden, Sequence) or isinstance(hidden, str):
-            raise TypeError(
-                f"hidden is a list of widths or representations, such as [256, 256]; got {hidden!r}."
-            )
+            raise TypeError(f"hidden is a list of widths or representations, such as [256, 256]; got {hidden!r}.")
         if norm is not None and norm not in _NORMS:
             raise ValueError(f"norm is None or one of {list(_NORMS)}, got {norm!r}.")
         where: dict[str, Any] = {"device": device, "dtype": dtype}

@@ -74,9 +74,7 @@ class EquivLayerNorm(_Norm):
         if centred.sum() == 1 < len(centred):
             centred[:] = False
         self._is_centred = list(dict.fromkeys(centred.tolist()))
-        self._grouping = Grouping(
-            [np.flatnonzero(centred == kind) for kind in self._is_centred], self.constant
-        )
+        self._grouping = Grouping([np.flatnonzero(centred == kind) for kind in self._is_centred], self.constant)
 
     def forward(self, input: Tensor) -> Tensor:
         check_width(self, input, self.in_rep)
@@ -85,10 +83,7 @@ class EquivLayerNorm(_Norm):
             return F.layer_norm(input, (self.in_rep.size,), weight, bias, self.eps)
         groups = zip(self._grouping.split(input), self._grouping.sizes, self._is_centred)
         x = self._grouping.merge(
-            [
-                (F.layer_norm if centred else F.rms_norm)(part, (size,), eps=self.eps)
-                for part, size, centred in groups
-            ]
+            [(F.layer_norm if centred else F.rms_norm)(part, (size,), eps=self.eps) for part, size, centred in groups]
         )
         if weight is None:
             return x

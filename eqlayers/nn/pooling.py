@@ -46,9 +46,7 @@ class InvariantPool(EquivModule):
         starts = np.cumsum(counts) - counts
         outputs = [starts[run.index[:, :1]] + np.arange(width) for run, width in zip(rep.runs, widths)]
         self._runs, self._outputs = Runs(rep, self.constant), Grouping(outputs, self.constant)
-        self._means = [
-            self.constant(f.invariants / f.size) if f.invariants.size else None for f in rep.fields
-        ]
+        self._means = [self.constant(f.invariants / f.size) if f.invariants.size else None for f in rep.fields]
         self._bases = [self.constant(stacked(parts)) if parts else None for parts in moving]
         self._sizes = [[part.copies[0].size for part in parts] for parts in moving]
 

@@ -32,9 +32,7 @@ class EquivPositionalEmbedding(EquivModule):
         self.max_len = read_count(max_len, "max_len")
         self._invariants = Invariants(self.in_rep, self.constant)
         if not self._invariants.dim:
-            raise ValueError(
-                f"{self.in_rep} has no invariant vector to add. Add scalars, or use rotary positions."
-            )
+            raise ValueError(f"{self.in_rep} has no invariant vector to add. Add scalars, or use rotary positions.")
         self.weight = self.new_parameter(self.max_len, self._invariants.dim)
         self.reset_parameters()
 

@@ -51,9 +51,7 @@ def constrain(linear: nn.Linear, in_rep: RepresentationLike, out_rep: Representa
         raise TypeError(f"Expected a plain nn.Linear, got {type(linear).__name__}.")
     weight, bias = linear.weight, linear.bias
     if not isinstance(weight, nn.Parameter):
-        raise TypeError(
-            "The weight of this nn.Linear is computed (pruned or parametrized). Remove that first."
-        )
+        raise TypeError("The weight of this nn.Linear is computed (pruned or parametrized). Remove that first.")
     layer = EquivLinear(in_rep, out_rep, storage="dense", init="identity", device="meta", dtype=weight.dtype)
     if layer.weight.shape != weight.shape:
         raise ValueError(

@@ -50,9 +50,7 @@ class _TransformerLayer(EquivModule):
         if is_decoder:
             self.multihead_attn = EquivMultiheadAttention(rep, num_heads, key_rep=memory_rep, **attention)
         elif memory_rep is not None:
-            raise TypeError(
-                "An encoder layer has no memory. Use EquivTransformerDecoderLayer for memory_rep."
-            )
+            raise TypeError("An encoder layer has no memory. Use EquivTransformerDecoderLayer for memory_rep.")
         nonlinearity = HiddenLayers(rep, rep, 1, activation, **where).after(rep, dim_feedforward)
         with dead_outputs_expected():
             self.linear1 = EquivLinear(rep, nonlinearity.in_rep, **linear)

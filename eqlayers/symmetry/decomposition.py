@@ -121,8 +121,7 @@ def _identify(sigma: Array, endomorphisms: int) -> IrrepId:
     fingerprint = 0
     for seed in (2, 3):
         top, trivial = (
-            np.linalg.eigvalsh(_algebra_element(images, seed))[-1]
-            for images in (sigma, sigma[:, :1, :1] ** 0)
+            np.linalg.eigvalsh(_algebra_element(images, seed))[-1] for images in (sigma, sigma[:, :1, :1] ** 0)
         )
         fingerprint = fingerprint * 10**7 + round(1e5 * float(top - trivial)) % 10**7
     return (sigma.shape[-1], endomorphisms, fingerprint)

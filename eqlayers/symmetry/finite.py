@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -63,9 +64,7 @@ class FiniteGroup(MatrixGroup):
         return self._matrix(images)
 
     def _not_an_element(self) -> ValueError:
-        return ValueError(
-            f"This matrix is not an element of {self}. Take one from `generators` or `sample()`."
-        )
+        return ValueError(f"This matrix is not an element of {self}. Take one from `generators` or `sample()`.")
 
     def sample(self, rng: np.random.Generator | int | None = None) -> Array:
         mixed = [*self._permutations, *self._mixed]
@@ -84,9 +83,7 @@ class FiniteGroup(MatrixGroup):
     def elements(self) -> list[Array]:
         limit = min(MAX_ELEMENTS, _MAX_TABLE_ENTRIES // self.degree**2)
         if (listing := self._enumerate(limit)) is None:
-            raise ValueError(
-                f"{self} has more than {limit} elements, the limit for listing them. Use `sample()`."
-            )
+            raise ValueError(f"{self} has more than {limit} elements, the limit for listing them. Use `sample()`.")
         return [self._matrix(item) for item in listing.items]
 
     @cached_property
@@ -105,9 +102,7 @@ class FiniteGroup(MatrixGroup):
         canonical = StabilizerChain(inside, self.degree).smallest_in_coset
         listing = enumerate_from(np.arange(len(self._points)), self._permutations, MAX_FIELD_SIZE, canonical)
         if listing is None:
-            raise ValueError(
-                f"{subgroup} has more than {MAX_FIELD_SIZE} cosets in {self}. Use a larger subgroup."
-            )
+            raise ValueError(f"{subgroup} has more than {MAX_FIELD_SIZE} cosets in {self}. Use a larger subgroup.")
         return self._permuting(listing)
 
     def _permuting(self, listing: Enumeration) -> Representation:
@@ -133,7 +128,7 @@ class FiniteGroup(MatrixGroup):
     def _relation_error(self, images: Array) -> float:
         """How far the matrices are from a homomorphism, on the generators and random pairs of elements."""
         elements = fixed_elements(self._permutations, _RELATION_TRIALS + 1)
-        pairs = [*zip(elements, elements[1:]), *((s, elements[0]) for s in self._permutations)]
+        pairs = [*pairwise(elements), *((s, elements[0]) for s in self._permutations)]
         words = [self._chain.word(p) or [] for a, b in pairs for p in (a, b, a[b])]
         values = self._chain.evaluate(images, words)
         first, second, both = values[0::3], values[1::3], values[2::3]

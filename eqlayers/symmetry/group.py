@@ -76,9 +76,7 @@ class Group(ABC):
         return rep
 
     def check_subgroup(self, subgroup: Group) -> None:
-        raise ValueError(
-            f"Restrict representations of {self} with escnn's own `restrict`, then pass them in."
-        )
+        raise ValueError(f"Restrict representations of {self} with escnn's own `restrict`, then pass them in.")
 
     def _not_finite(self, what: str) -> ValueError:
         return ValueError(
@@ -111,9 +109,7 @@ class MatrixGroup(Group):
     factors: tuple[MatrixGroup, ...] = ()
 
     def __init__(self, generators: Array, name: str) -> None:
-        generators = np.where(
-            np.abs(generators - np.round(generators)) < 1e-15, np.round(generators), generators
-        )
+        generators = np.where(np.abs(generators - np.round(generators)) < 1e-15, np.round(generators), generators)
         generators.flags.writeable = False
         self.generators = list(generators)
         self.degree: int = generators.shape[-1]
@@ -202,9 +198,7 @@ class MatrixGroup(Group):
     def element(self, g: ArrayLike) -> Array:
         matrix = read_matrix(g, "The group element")
         if len(matrix) != self.degree:
-            raise ValueError(
-                f"Elements of {self} are {self.degree} x {self.degree}, got shape {matrix.shape}."
-            )
+            raise ValueError(f"Elements of {self} are {self.degree} x {self.degree}, got shape {matrix.shape}.")
         return matrix if orthogonality_defect(matrix) < EXACT else polar(matrix)
 
     def __contains__(self, g: ArrayLike) -> bool:
@@ -216,9 +210,7 @@ class MatrixGroup(Group):
             raise TypeError(f"Expected a group from eqlayers.groups, got {type(subgroup).__name__}.")
         for position, g in enumerate(subgroup.generators):
             if g not in self:
-                raise ValueError(
-                    f"{subgroup} is no subgroup of {self}: its generator {position} is not in it."
-                )
+                raise ValueError(f"{subgroup} is no subgroup of {self}: its generator {position} is not in it.")
 
     def _no_homomorphism(self, error: float, more: str = "") -> ValueError:
         return ValueError(

@@ -40,9 +40,7 @@ def orbit_of_basis(generators: Array, tolerance: float) -> tuple[Array, Array] |
             if count > limit:
                 return None
     permutations = np.array([np.concatenate(found) for found in targets])
-    return (
-        None if distance(np.sort(permutations), np.arange(count)) else (points[:count].copy(), permutations)
-    )
+    return None if distance(np.sort(permutations), np.arange(count)) else (points[:count].copy(), permutations)
 
 
 def random_elements(permutations: Sequence[Array] | Array, random: Any, burn_in: int = 50) -> Iterator[Array]:
@@ -51,9 +49,7 @@ def random_elements(permutations: Sequence[Array] | Array, random: Any, burn_in:
     product = np.arange(len(slots[0]))
     steps = burn_in * len(slots)
     while True:
-        for i, offset, k in (random.random((steps, 3)) * [len(slots), len(slots) - 1, len(slots)]).astype(
-            int
-        ):
+        for i, offset, k in (random.random((steps, 3)) * [len(slots), len(slots) - 1, len(slots)]).astype(int):
             slots[i] = slots[i][slots[(i + 1 + offset) % len(slots)]]
             product = product[slots[k]]
         steps = len(slots)
@@ -75,9 +71,7 @@ class Enumeration:
     """For each item after the first, the (generator, earlier item) that reached it."""
 
 
-def enumerate_from(
-    start: Array, permutations: Array, limit: int, canonical: Any = None
-) -> Enumeration | None:
+def enumerate_from(start: Array, permutations: Array, limit: int, canonical: Any = None) -> Enumeration | None:
     """Everything that the generators reach from `start`, or None if that is more than `limit`."""
     canonical = canonical or np.asarray
     items, parents = [canonical(start)], []

@@ -75,9 +75,7 @@ class Tables:
         if left.size * right.size > MAX_TABLE_ROWS:
             return []
         if (left, right) not in self._known:
-            first, second = (
-                Representation.of_fields(field.symmetry, [(field, 1)]) for field in (left, right)
-            )
+            first, second = (Representation.of_fields(field.symmetry, [(field, 1)]) for field in (left, right))
             product = first.tensor(second)
             factors, ids = irrep_factors(product.fields), product.irreps
             rows = np.split(product.change_of_basis_inv, np.cumsum([factors[i].field.size for i in ids])[:-1])
@@ -89,9 +87,7 @@ class Tables:
         kept = [(factor.field, rows) for i, factor, rows in self.split(left, right) if i in wanted]
         if not kept:
             return None
-        return Product(
-            left, right, tuple(field for field, _ in kept), np.concatenate([rows for _, rows in kept])
-        )
+        return Product(left, right, tuple(field for field, _ in kept), np.concatenate([rows for _, rows in kept]))
 
 
 def products_between(left: Sequence[Factor], right: Sequence[Factor], wanted: set[IrrepId]) -> list[Product]:

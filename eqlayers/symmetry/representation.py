@@ -68,9 +68,7 @@ class Representation:
         return cls(symmetry, runs)
 
     @classmethod
-    def of_action(
-        cls, symmetry: Group, action: actions.Action, made_of: Sequence[Field] = ()
-    ) -> Representation:
+    def of_action(cls, symmetry: Group, action: actions.Action, made_of: Sequence[Field] = ()) -> Representation:
         """The representation with this action, split into fields."""
         images = np.stack([action(g) for g in symmetry.probes])
         runs = []
@@ -272,9 +270,7 @@ def _product_fields(first: Field, second: Field) -> Iterable[tuple[Field, Array,
             yield other, *np.divmod(np.arange(other.size), second.size)
             return
     count = len(first.symmetry.generators)
-    pairs = [
-        (np.abs(a) > 1e-13, np.abs(b) > 1e-13) for a, b in zip(first.images[:count], second.images[:count])
-    ]
+    pairs = [(np.abs(a) > 1e-13, np.abs(b) > 1e-13) for a, b in zip(first.images[:count], second.images[:count])]
     if max(int(a.sum()) * int(b.sum()) for a, b in pairs) > MAX_FIELD_SIZE**2:
         check_field_size(first.size * second.size, f"The product of {first} and {second}")
     for index in components(sum(sparse.kron(sparse.csr_array(a), sparse.csr_array(b)) for a, b in pairs)):

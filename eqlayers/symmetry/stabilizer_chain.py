@@ -79,9 +79,7 @@ class StabilizerChain:
         # Signed permutations are permutations of the 2n vectors ±e_i, which compose much faster.
         signed = np.concatenate([np.eye(size), -np.eye(size)])
         moves = [np.argmax(signed @ image.T @ signed.T, axis=1) for image in images]
-        return [
-            signed[p[:size]].T for p in self._run([np.arange(2 * size), *moves], words, np.take, np.argsort)
-        ]
+        return [signed[p[:size]].T for p in self._run([np.arange(2 * size), *moves], words, np.take, np.argsort)]
 
     def _run(self, start: list[Array], words: Sequence[Word], compose: Any, invert: Any) -> list[Array]:
         """Run as much of the program as the words need, from the identity and the generators."""
