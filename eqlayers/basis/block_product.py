@@ -3,52 +3,58 @@
 from itertools import groupby
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..symmetry.irreps import IrrepId
 from .constants import MakeConstant
 from .coordinates import Grouping, cut, join, with_last
 from .layout import Layout, Side
+from .matmul import linear
 from .spectrum import Transform, is_dominated
 
 
 class _Stack:
     """Neighbouring irreps of one shape, which share a batched product."""
 
-    def __init__(self, layout: Layout, ids: list[IrrepId], rows: int, constant: MakeConstant) -> None:
+    def __init__(self, layout: Layout, ids: list[IrrepId], rows: int) -> None:
         irrep = (layout.source.irreps | layout.target.irreps)[ids[0]]
         self.count, self.units = len(ids), len(irrep.units)
         self.components = rows // self.units
         self.sources, self.targets = _holders(layout.source, ids[0]), _holders(layout.target, ids[0])
         self.m_in, self.m_out = sum(layout.source.counts(ids[0])), sum(layout.target.counts(ids[0]))
         self.dim = self.count * self.m_out * self.m_in * self.units
-        self._units = constant(irrep.units.reshape(self.units, -1))
+        # Block (a, b) of the real matrix is part `abs(t) - 1` of the coefficients with the sign of t.
+        self._pattern = np.tensordot(np.arange(1, self.units + 1), irrep.units, 1).astype(int).tolist()
 
     def rows(self, per_field: int) -> int:
         return self.count * self.components * self.units * per_field
 
-    def multiply(self, pieces: list[Tensor], coefficients: Tensor) -> list[Tensor]:
-        """One piece of the spectrum of each source run to one piece for each target run."""
+    def multiply(self, pieces: list[Tensor], coefficients: Tensor) -> list[list[Tensor]]:
+        """One piece of the spectrum of each source run to the pieces of each target run."""
         k, e, s = self.count, self.components, self.units
         columns = []
         for piece, (_, mu, c) in zip(pieces, self.sources):
             if s * mu > 1:
                 piece = piece.reshape(k * e, s * mu, -1, c).transpose(1, 2)
-            columns.append(piece.reshape(-1, s, mu * c) if s > 1 else piece.reshape(-1, mu * c))
+            columns.append(piece if len(pieces) == 1 else piece.reshape(k * e, -1, s, mu * c))
         x = join(columns, -1)
         if s > 1:  # A complex or quaternionic matrix, written out as a real one.
-            coefficients = self._units.like(coefficients).T @ coefficients.reshape(-1, s).T
-            coefficients = coefficients.view(s, s, k, self.m_out, self.m_in).permute(2, 0, 3, 1, 4)
-        if k == 1:
-            y = x.reshape(-1, s * self.m_in) @ coefficients.reshape(s * self.m_out, s * self.m_in).T
-        else:
-            y = x.reshape(k, -1, s * self.m_in).bmm(coefficients.reshape(k, s * self.m_out, s * self.m_in).mT)
+            parts = coefficients.view(k, self.m_out, self.m_in, s).unbind(3)
+            blocks = [[parts[t - 1] if t > 0 else -parts[-t - 1] for t in row] for row in self._pattern]
+            coefficients = torch.stack([torch.cat(row, -1) for row in blocks], 1)
+        batch = (k,) if k > 1 else ()
+        y = linear(x.reshape(*batch, -1, s * self.m_in), coefficients.reshape(*batch, s * self.m_out, s * self.m_in))
+        shares = [y]
+        if len(self.targets) > 1:
+            shares = cut(y.view(-1, s, self.m_out), [nu * c for _, nu, c in self.targets], -1)
         results = []
-        shares = cut(y.view(-1, s, self.m_out), [nu * c for _, nu, c in self.targets], -1)
-        for piece, (_, nu, c) in zip(shares, self.targets):
-            if s * nu > 1:
-                piece = piece.reshape(k * e, -1, s * nu, c).transpose(1, 2)
-            results.append(piece.reshape(self.rows(nu), -1))
+        for share, (_, nu, c) in zip(shares, self.targets):
+            if s * nu == 1:
+                results.append([share.reshape(k * e, -1, c)])
+            else:  # Left as views, so that joining the spectrum is the only copy.
+                views = share.reshape(k * e, -1, s * nu, c).transpose(1, 2).unbind(0)
+                results.append([views[j] for j in range(k * e)])
         return results
 
 
@@ -83,7 +89,7 @@ class BlockProduct:
             return alone, irreps[i].size, irreps[i].units.tobytes(), _holders(source, i), _holders(target, i)
 
         neighbours = [list(ids) for _, ids in groupby(sorted(irreps), shape)]
-        self.stacks = [_Stack(layout, ids, redundant.get(ids[0], irreps[ids[0]].size), constant) for ids in neighbours]
+        self.stacks = [_Stack(layout, ids, redundant.get(ids[0], irreps[ids[0]].size)) for ids in neighbours]
 
         def transforms(side: Side, holders: list[list[tuple[int, int, int]]]) -> list[Transform]:
             sizes: list[list[int]] = [[] for _ in side.frames]
@@ -119,11 +125,11 @@ class BlockProduct:
         for stack in self.stacks:
             pieces = [waiting[run].pop(0) for run, _, _ in stack.sources]
             if stack.dim:
-                pieces = stack.multiply(pieces, weights.pop(0))
+                results = stack.multiply(pieces, weights.pop(0))
             else:
-                pieces = [rows.new_zeros((stack.rows(nu), rows.shape[0] * c)) for _, nu, c in stack.targets]
-            for piece, (run, _, _) in zip(pieces, stack.targets):
-                done[run].append(piece)
+                results = [[rows.new_zeros((stack.rows(nu), rows.shape[0], c))] for _, nu, c in stack.targets]
+            for result, (run, _, _) in zip(results, stack.targets):
+                done[run] += result
         y = self._assemble(done, rotate_out)
         if bias is not None:
             if not rotate_out:

@@ -53,7 +53,7 @@ class Grouping:
         if self.is_ordered:
             return cut(x, self.sizes, dim)
         if not self.is_sliced:
-            return cut(_take(x, self._order.like(x), dim), self.sizes, dim)
+            return cut(take(x, self._order.like(x), dim), self.sizes, dim)
         turn = [size // self._turns for size in self.sizes]
         return [piece.flatten(dim - 1, dim) for piece in cut(x.unflatten(dim, (self._turns, sum(turn))), turn, dim)]
 
@@ -61,11 +61,11 @@ class Grouping:
         if self.is_ordered:
             return join(pieces, dim)
         if not self.is_sliced:
-            return _take(join(pieces, dim), self._inverse.like(pieces[0]), dim)
+            return take(join(pieces, dim), self._inverse.like(pieces[0]), dim)
         turns = [piece.unflatten(dim, (self._turns, size // self._turns)) for piece, size in zip(pieces, self.sizes)]
         return join(turns, dim).flatten(dim - 1, dim)
 
 
-def _take(x: Tensor, index: Tensor, dim: int) -> Tensor:
+def take(x: Tensor, index: Tensor, dim: int) -> Tensor:
     # On the last axis, gather and its backward pass are several times faster than index_select's.
-    return x.gather(-1, index.expand_as(x)) if dim == -1 else x.index_select(dim, index)
+    return x.gather(-1, index.expand(x.shape[:-1] + (-1,))) if dim == -1 else x.index_select(dim, index)  # noqa: RUF005

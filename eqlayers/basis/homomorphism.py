@@ -1,5 +1,6 @@
 """`GroupHomomorphismBasis`: the one object that knows what a coefficient means."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +14,11 @@ from ..symmetry.matrices import Array, distance
 from ..symmetry.representation import check_same_group
 from .block_product import BlockProduct
 from .constants import Device, ModuleWithConstants
-from .cost import break_even
+from .cost import PRICES, block_work, dense_work, faster_batches, stored_work
 from .initialization import initial_coefficients
 from .layout import Layout, Side
 from .precision import at_full_precision
-from .synthesis import Synthesis
+from .synthesis import plan_synthesis
 
 MAX_STACK_ENTRIES = 2**27
 """The largest `basis_elements` that `memory_heavy` builds: 512 MiB in float32, and 1 GiB for its master."""
@@ -88,9 +89,10 @@ class GroupHomomorphismBasis(ModuleWithConstants):
         self.layout = layout = _checked_layout(Side.of(self.in_rep), Side.of(self.out_rep))
         self.common_irreps: list[IrrepId] = list(layout.blocks)
         self.iso_blocks = _describe_blocks(layout)
-        self._synthesis = Synthesis(layout, self.constant)
+        self._synthesis = plan_synthesis(layout, self.constant)
         self.block_product = BlockProduct(layout, self.constant)
-        self._block_batches = break_even(layout, self._synthesis, self.block_product)
+        work = block_work(layout, self.block_product), dense_work(layout, self._synthesis)
+        self._block_batches = {kind: faster_batches(*work, price) for kind, price in PRICES.items()}
         self._named = {}
         for irrep_id, block in layout.blocks.items():
             psi = block.irrep.endomorphisms.reshape(block.shape[2], -1)
@@ -189,12 +191,17 @@ class GroupHomomorphismBasis(ModuleWithConstants):
         """`"block"` or `"dense"`: the way that `linear` takes for this input."""
         traced = isinstance(x, torch.fx.Proxy) or torch.compiler.is_compiling()
         batch = TYPICAL_BATCH if traced else x.numel() // self.in_rep.size
-        low, high = self._block_batches["cpu" if self._template.is_cpu else "cuda"]
+        low, high = self._block_batches[self._device_kind()]
         return "block" if low <= batch < high else "dense"
 
     def block_beats_stored_matrix(self) -> bool:
         """Whether the block product is faster at every batch size than a matrix that costs nothing to form."""
-        return False
+        work = block_work(self.layout, self.block_product), stored_work(self.layout)
+        low, high = faster_batches(*work, PRICES[self._device_kind()])
+        return low <= 1 and high == math.inf
+
+    def _device_kind(self) -> str:
+        return "cpu" if self._template.is_cpu else "cuda"
 
     def linear(self, x: Tensor, w_dof: Tensor, bias: Tensor | None = None, path: str = "auto") -> Tensor:
         """`F.linear(x, self(w_dof), bias)`, by the block product or by forming the matrix.

@@ -12,7 +12,7 @@ from ..symmetry.irreps import Irrep, Part
 from ..symmetry.matrices import EXACT, Array, distance
 from .constants import Constant
 from .layout import Frame, Layout, Side
-from .synthesis import Synthesis
+from .synthesis import plan_synthesis
 
 
 def describe(layout: Layout) -> dict[str, Any]:
@@ -61,7 +61,7 @@ def same_basis(first: dict[str, Any], second: dict[str, Any]) -> bool:
 
 def saved_matrix(description: dict[str, Any], coefficients: Tensor) -> Tensor:
     """The float64 matrix that coefficients meant in the described basis."""
-    return Synthesis(restore(description), Constant).matrix(coefficients.to("cpu", torch.float64))
+    return plan_synthesis(restore(description), Constant).matrix(coefficients.to("cpu", torch.float64))
 
 
 def _encode(array: Array) -> list[Any]:

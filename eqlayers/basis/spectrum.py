@@ -1,6 +1,6 @@
 """The change of basis of a run of fields, applied to a batch.
 
-A run's *spectrum* has shape `(field size, batch * copies)`. Its rows go irrep by irrep, and within an
+A run's *spectrum* has shape `(field size, batch, copies)`. Its rows go irrep by irrep, and within an
 irrep (component, endomorphism axis, copy), so that an irrep's rows are a matrix ready to multiply.
 """
 
@@ -12,6 +12,7 @@ from ..symmetry.matrices import distance
 from .constants import MakeConstant
 from .coordinates import cut, join
 from .layout import Frame
+from .matmul import WIDE
 
 
 def components_first(x: Tensor, copies: int, field_size: int) -> Tensor:
@@ -48,17 +49,28 @@ class Transform:
         self._forward, self._inverse = constant(rows), constant(rows.T)
 
     def analyze(self, x: Tensor, rotate: bool = True) -> list[Tensor]:
-        """Pieces of shape `(rows, batch * copies)`. Without `rotate`, `x` is in the isotypic basis already."""
-        # Transposing by a copy beats letting the product do it, whose backward pass would be very skinny.
-        x = components_first(x, self.copies, self.field_size).view(self.field_size, -1)
-        spectrum = x if self._is_identity or not rotate else self._forward.like(x) @ x
-        pieces = cut(spectrum, self._sizes, 0)
-        return [*pieces, x.addmm(self._inverse.like(x), spectrum, alpha=-1)] if self.redundant else pieces
+        """Pieces `(rows, batch, copies)`. Without `rotate`, `x` is in the isotypic basis already."""
+        f, c = self.field_size, self.copies
+        if self._is_identity or not rotate:
+            return cut(components_first(x, c, f), self._sizes, 0)
+        if self.redundant:
+            x = components_first(x, c, f).view(f, -1)
+            small = self._forward.like(x) @ x
+            rest = x.addmm(self._inverse.like(x), small, alpha=-1).view(f, -1, c)
+            return [*cut(small.view(sum(self._sizes), -1, c), self._sizes, 0), rest]
+        if f >= WIDE:
+            spectrum = self._forward.like(x) @ x.reshape(-1, f).T
+        else:  # Unlike mm, bmm leaves the transposition of the gradient to a copy.
+            spectrum = self._forward.like(x)[None].bmm(x.reshape(-1, c, f).permute(2, 0, 1).reshape(1, f, -1))
+        return cut(spectrum.view(f, -1, c), self._sizes, 0)
 
     def assemble(self, pieces: list[Tensor], rotate: bool = True) -> Tensor:
-        x = join(pieces[: len(self._sizes)], 0)
+        f, c = self.field_size, self.copies
+        x = join(pieces[:-1] if self.redundant else pieces, 0)
         if self.redundant:
-            x = pieces[-1].addmm(self._inverse.like(x), x)
+            x = pieces[-1].reshape(f, -1).addmm(self._inverse.like(x), x.reshape(sum(self._sizes), -1))
         elif rotate and not self._is_identity:
-            x = self._inverse.like(x) @ x
-        return components_last(x, self.copies, self.field_size)
+            if f >= WIDE:
+                return (x.reshape(f, -1).T @ self._forward.like(x)).view(-1, c * f)
+            x = self._inverse.like(x) @ x.reshape(f, -1)
+        return components_last(x, c, f)

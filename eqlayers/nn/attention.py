@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from ..basis import GroupHomomorphismBasis
 from ..basis.constants import Device
-from ..basis.invariants import Invariants
+from ..basis.invariants import invariant_vectors
 from ..symmetry import Representation, RepresentationLike, as_representation
 from ..symmetry.matrices import read_count
 from .attention_kernel import additive, attend, causal_mask
@@ -81,7 +81,7 @@ class EquivMultiheadAttention(EquivModule):
         self.v_proj = EquivLinear(self.value_rep, inner, **options)
         self.out_proj = EquivLinear(inner, self.out_rep, **options)
         self.rotary = EquivRotaryEmbedding(self.head_rep, **where) if rotary else None
-        self._invariants = Invariants(inner, self.constant)
+        self._invariants = invariant_vectors(inner, self.constant)
         self.register_parameter("bias_kv", self.new_parameter(2, self._invariants.dim) if add_bias_kv else None)
         self._fused = None
         if self.key_rep == self.value_rep == self.in_rep:
@@ -99,7 +99,7 @@ class EquivMultiheadAttention(EquivModule):
 
     def extra_tokens(self) -> Tensor | None:
         """The key and the value that `add_bias_kv` appends, `(2, inner size)`."""
-        return None if self.bias_kv is None else self._invariants.vector(self.bias_kv)
+        return None if self.bias_kv is None else self._invariants.expand(self.bias_kv)
 
     def forward(
         self,

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..basis.matmul import is_transformed
+
 
 def additive(mask: Tensor, like: Tensor, name: str) -> Tensor:
     """A boolean mask, True where attention is forbidden, or a float mask, as a term of the scores."""
@@ -37,7 +39,7 @@ def attend(
     """The mixed values and, if needed, the weights. `is_causal` excludes a mask."""
     compiling = torch.compiler.is_compiling()
     # The fused kernels have no forward-mode or batching rules, which `torch.func` needs.
-    if need_weights or (not compiling and torch._C._are_functorch_transforms_active()):
+    if need_weights or (not compiling and is_transformed()):
         weights = F.dropout(attention_weights(q, k, mask, is_causal), dropout, dropout > 0)
         return weights @ v, weights if need_weights else None
     result = F.scaled_dot_product_attention(q, k, v, mask, dropout, is_causal)

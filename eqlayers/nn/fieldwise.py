@@ -7,27 +7,16 @@ from torch import Tensor
 
 from ..basis.constants import MakeConstant
 from ..basis.coordinates import Grouping
+from ..basis.sparse_map import SparseMap
 from ..symmetry import Representation
 
 
-class FieldCopies:
-    """One number per field, in the user's order, to one per coordinate and back."""
-
-    def __init__(self, rep: Representation, constant: MakeConstant) -> None:
-        first = np.empty(rep.size, dtype=np.int64)
-        for _, index in rep.runs:
-            first[index] = index[:, :1]
-        _, owner, sizes = np.unique(first, return_inverse=True, return_counts=True)
-        self.count = len(sizes)
-        self._owner, self.sizes = constant(owner), constant(sizes.astype(np.float64))
-
-    def spread(self, values: Tensor) -> Tensor:
-        """`(count,)` to `(size,)`."""
-        return values.index_select(0, self._owner.like(values))
-
-    def mean(self, x: Tensor) -> Tensor:
-        """`(size,)` to `(count,)`."""
-        return x.new_zeros(self.count).index_add(0, self._owner.like(x), x) / self.sizes.like(x)
+def per_field(rep: Representation, constant: MakeConstant) -> SparseMap:
+    """From one number per field, in the user's order, to one per coordinate; `reduce` takes field means."""
+    owner = np.empty((1, rep.size), dtype=np.int64)
+    for run, slot in zip(rep.runs, rep.slots([1] * len(rep.runs))):
+        owner[0, run.index] = slot
+    return SparseMap(owner, np.ones(owner.shape), int(owner.max()) + 1, constant)
 
 
 class Runs:

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from ..basis import GroupHomomorphismBasis, saved
 from ..basis.constants import Device
-from ..basis.invariants import Invariants
+from ..basis.invariants import invariant_vectors
 from ..basis.precision import at_full_precision
 from ..symmetry import RepresentationLike
 from .guard import Guard
@@ -70,7 +70,7 @@ class EquivLinear(EquivModule):
         self.basis = GroupHomomorphismBasis(self.in_rep, self.out_rep, device=device, dtype=dtype)
         self.in_features, self.out_features = self.in_rep.size, self.out_rep.size
         self.init, self.gain = init, gain
-        self._invariants = Invariants(self.out_rep, self.constant)
+        self._invariants = invariant_vectors(self.out_rep, self.constant)
         dense = check_storage(storage) == "dense"
         weight = self.new_parameter(*((self.out_features, self.in_features) if dense else (self.basis.dim,)))
         offset = self.new_parameter(self.out_features if dense else self._invariants.dim)
@@ -105,7 +105,7 @@ class EquivLinear(EquivModule):
         if self.storage == "dense":
             return self._parameters["bias"]
         coefficients = self.bias_coefficients
-        return None if coefficients is None else self._invariants.vector(coefficients)
+        return None if coefficients is None else self._invariants.expand(coefficients)
 
     def forward(self, input: Tensor) -> Tensor:
         check_width(self, input, self.in_rep)
@@ -121,12 +121,12 @@ class EquivLinear(EquivModule):
         """The parameters of that storage which are nearest to a dense weight and bias."""
         if storage == "dense":
             return self.basis.orthogonal_projection(weight), None if bias is None else self._project_bias(bias)
-        offset = None if bias is None else at_full_precision(self._invariants.coefficients, bias)
+        offset = None if bias is None else at_full_precision(self._invariants.reduce, bias)
         return self.basis.projection_coefficients(weight), offset
 
     @property
     def _project_bias(self) -> Callable[[Tensor], Tensor]:
-        return partial(at_full_precision, self._invariants.projection)  # Holds no reference to the layer.
+        return partial(at_full_precision, self._invariants.project)  # Holds no reference to the layer.
 
     def project_(self) -> None:
         """Move dense parameters to the nearest equivariant ones."""
@@ -152,7 +152,7 @@ class EquivLinear(EquivModule):
         weight, bias = weight.to(like), None if bias is None else bias.to(like)
         if record is not None and storage == "coefficients":
             weight = saved.saved_matrix(record["basis"], weight)
-            bias = None if bias is None else self._invariants.vector(bias)
+            bias = None if bias is None else self._invariants.expand(bias)
         for name, value in zip(PARAMETER_NAMES[self.storage], self.in_storage(self.storage, weight, bias)):
             if value is not None:
                 state[prefix + name] = value.to(like)

@@ -7,9 +7,9 @@ from torch.nn import functional as F
 
 from ..basis.constants import Device
 from ..basis.coordinates import Grouping
-from ..basis.invariants import Invariants
+from ..basis.invariants import invariant_vectors
 from ..symmetry import RepresentationLike
-from .fieldwise import FieldCopies
+from .fieldwise import per_field
 from .module import EquivModule, check_width
 
 
@@ -23,10 +23,10 @@ class _Norm(EquivModule):
         self, rep: RepresentationLike, scale: bool, shift: bool, device: Device, dtype: torch.dtype | None
     ) -> None:
         super().__init__(rep, rep, device, dtype)
-        self._fields = FieldCopies(self.in_rep, self.constant)
-        self._invariants = Invariants(self.in_rep, self.constant)
+        self._fields = per_field(self.in_rep, self.constant)
+        self._invariants = invariant_vectors(self.in_rep, self.constant)
         shift = scale and shift and self._invariants.dim > 0
-        self.register_parameter("weight", self.new_parameter(self._fields.count) if scale else None)
+        self.register_parameter("weight", self.new_parameter(self._fields.dim) if scale else None)
         self.register_parameter("bias", self.new_parameter(self._invariants.dim) if shift else None)
         _Norm.reset_parameters(self)
 
@@ -40,8 +40,8 @@ class _Norm(EquivModule):
         """The scale and the shift of each coordinate."""
         weight, bias = self.weight, self.bias
         return (
-            None if weight is None else self._fields.spread(weight),
-            None if bias is None else self._invariants.vector(bias),
+            None if weight is None else self._fields.expand(weight),
+            None if bias is None else self._invariants.expand(bias),
         )
 
 
@@ -146,9 +146,13 @@ class EquivBatchNorm1d(_Norm):
             affine,
             track_running_stats,
         )
+        sizes = np.empty(self._fields.dim)
+        for field, slot in zip(self.in_rep.fields, self.in_rep.slots([1] * len(self.in_rep.runs))):
+            sizes[slot] = field.size
+        self._field_sizes = self.constant(sizes)
         buffers = {
             "running_mean": self._template.new_zeros(self._invariants.dim),
-            "running_var": self._template.new_ones(self._fields.count),
+            "running_var": self._template.new_ones(self._fields.dim),
             "num_batches_tracked": self._template.new_zeros((), dtype=torch.long),
         }
         for name, value in buffers.items():
@@ -174,23 +178,23 @@ class EquivBatchNorm1d(_Norm):
             x = input.to(torch.promote_types(input.dtype, torch.float32))
             mean, variance = self._statistics(x.reshape(-1, self.in_rep.size))
         scale = (variance + self.eps).rsqrt()
-        scale = self._fields.spread(scale if self.weight is None else scale * self.weight)
-        shift = -self._invariants.vector(mean) * scale
+        scale = self._fields.expand(scale if self.weight is None else scale * self.weight)
+        shift = -self._invariants.expand(mean) * scale
         if self.bias is not None:
-            shift = shift + self._invariants.vector(self.bias)
+            shift = shift + self._invariants.expand(self.bias)
         return torch.addcmul(shift, x, scale).type_as(input)
 
     def _statistics(self, x: Tensor) -> tuple[Tensor, Tensor]:
         if x.shape[0] == 1 and self.training:
             raise ValueError("EquivBatchNorm1d needs more than one sample in training. Call `.eval()` first.")
-        mean = self._invariants.coefficients(x.mean(0))
-        deviation = x - self._invariants.vector(mean)
-        variance = self._fields.mean((deviation * deviation).mean(0))
+        mean = self._invariants.reduce(x.mean(0))
+        deviation = x - self._invariants.expand(mean)
+        variance = self._fields.reduce((deviation * deviation).mean(0))
         if self.track_running_stats:
             with torch.no_grad():
                 self.num_batches_tracked += 1
                 weight = 1 / self.num_batches_tracked if self.momentum is None else self.momentum
-                values = x.shape[0] * self._fields.sizes.like(x)
+                values = x.shape[0] * self._field_sizes.like(x)
                 self.running_mean += weight * (mean - self.running_mean)
                 self.running_var += weight * (variance * values / (values - 1) - self.running_var)
         return mean, variance

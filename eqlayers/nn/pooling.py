@@ -1,6 +1,5 @@
 """Invariant features of any representation."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -38,13 +37,10 @@ class InvariantPool(EquivModule):
         rep = as_representation(rep)
         moving = [[part for part in field.parts if not part.irrep.is_trivial] for field in rep.fields]
         widths = [field.invariants.shape[1] + len(parts) for field, parts in zip(rep.fields, moving)]
-        counts = np.zeros(rep.size, dtype=np.int64)
-        for run, width in zip(rep.runs, widths):
-            counts[run.index[:, 0]] = width
-        super().__init__(rep, int(counts.sum()) * rep.symmetry.trivial_representation, device, dtype)
+        outputs = rep.slots(widths)
+        scalars = sum(output.size for output in outputs) * rep.symmetry.trivial_representation
+        super().__init__(rep, scalars, device, dtype)
         self.eps = eps
-        starts = np.cumsum(counts) - counts
-        outputs = [starts[run.index[:, :1]] + np.arange(width) for run, width in zip(rep.runs, widths)]
         self._runs, self._outputs = Runs(rep, self.constant), Grouping(outputs, self.constant)
         self._means = [self.constant(f.invariants / f.size) if f.invariants.size else None for f in rep.fields]
         self._bases = [self.constant(stacked(parts)) if parts else None for parts in moving]

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from ..basis.constants import Device
-from ..basis.invariants import Invariants
+from ..basis.invariants import invariant_vectors
 from ..symmetry import RepresentationLike
 from ..symmetry.matrices import read_count
 from .module import EquivModule, check_width
@@ -30,7 +30,7 @@ class EquivPositionalEmbedding(EquivModule):
     ) -> None:
         super().__init__(rep, rep, device, dtype)
         self.max_len = read_count(max_len, "max_len")
-        self._invariants = Invariants(self.in_rep, self.constant)
+        self._invariants = invariant_vectors(self.in_rep, self.constant)
         if not self._invariants.dim:
             raise ValueError(f"{self.in_rep} has no invariant vector to add. Add scalars, or use rotary positions.")
         self.weight = self.new_parameter(self.max_len, self._invariants.dim)
@@ -41,7 +41,7 @@ class EquivPositionalEmbedding(EquivModule):
 
     def forward(self, input: Tensor) -> Tensor:
         _check_tokens(self, input, self.max_len)
-        return input + self._invariants.vector(self.weight).narrow(0, 0, input.shape[-2])
+        return input + self._invariants.expand(self.weight).narrow(0, 0, input.shape[-2])
 
 
 class EquivRotaryEmbedding(EquivModule):

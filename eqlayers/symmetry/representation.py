@@ -107,6 +107,14 @@ class Representation:
             result[..., run.index] = x[..., run.index] @ matrix.T
         return result
 
+    def slots(self, widths: Sequence[int]) -> list[Array]:
+        """Numbers for `widths[r]` things of each field in run `r`, field by field in the order of coordinates."""
+        counts = np.zeros(self.size, dtype=np.int64)
+        for run, width in zip(self.runs, widths):
+            counts[run.index[:, 0]] = width
+        starts = np.cumsum(counts) - counts
+        return [starts[run.index[:, :1]] + np.arange(width) for run, width in zip(self.runs, widths)]
+
     def invariant_part(self, x: Array) -> Array:
         """The group average of the vectors on the last axis of `x`."""
         return self.transform([f.invariants @ f.invariants.T / f.size for f in self.fields], np.asarray(x))

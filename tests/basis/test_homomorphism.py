@@ -58,6 +58,22 @@ def test_large_fields_go_through_their_transforms():
     compare_paths(basis)
 
 
+def test_many_copies_of_narrow_fields_and_products_large_enough_for_onednn():
+    G = group("C3")
+    a, b = 200 * G.regular_representation + 20 * G.standard_representation, 180 * G.regular_representation
+    basis, W = eq.GroupHomomorphismBasis(a, b), torch.randn(b.size, a.size)
+    average = np.mean([b(g).T @ W.numpy() @ a(g) for g in G.elements], axis=0)
+    np.testing.assert_allclose(basis(basis.projection_coefficients(W)), average, atol=1e-5)
+    x, theta = torch.randn(100, a.size, requires_grad=True), basis.initialize_params().requires_grad_()
+    results = []
+    for path in ("block", "dense"):
+        loss = basis.linear(x, theta, path=path).sin().sum()
+        slopes = torch.autograd.grad(loss, (x, theta), retain_graph=True)
+        (slope,) = torch.autograd.grad(loss, x, create_graph=True)
+        results.append((*slopes, *torch.autograd.grad(slope.square().sum(), (x, theta))))
+    assert max(map(relative, *results)) < 1e-4
+
+
 def test_fields_that_one_irrep_dominates():
     G = eq.groups.symmetric(40)
     V, one = G.standard_representation, G.trivial_representation
@@ -149,5 +165,6 @@ def test_a_very_wide_layer_holds_nothing_of_size_n_squared():
 def test_indices_that_are_too_large_to_store_give_the_same_matrix(monkeypatch):
     theta = torch.randn(random_basis("D4")[0].dim, dtype=torch.float64)
     stored = random_basis("D4")[0](theta)
-    monkeypatch.setattr("eqlayers.basis.synthesis._MAX_STORED_INDEX", 0)
+    monkeypatch.setattr("eqlayers.basis.tile._MAX_STORED_INDEX", 0)
+    monkeypatch.setattr("eqlayers.basis.synthesis._TERMS_PER_TILE", 0)
     assert_close(random_basis("D4")[0](theta), stored)
