@@ -20,11 +20,9 @@ class Augmentation:
     """
 
     def __init__(self, task: Task, seed: int) -> None:
-        rng = np.random.default_rng(seed)
-        pool = [task.in_rep.symmetry.sample(rng) for _ in range(POOL_SIZE)]
-        self.matrices = [
-            torch.tensor(np.stack([rep(g) for g in pool])) for rep in (task.in_rep, task.out_rep)
-        ]
+        np.random.seed(seed)  # escnn's groups sample from NumPy's global generator only.
+        pool = [task.in_rep.group.sample() for _ in range(POOL_SIZE)]
+        self.matrices = [torch.tensor(np.stack([rep(g) for g in pool])) for rep in (task.in_rep, task.out_rep)]
 
     def __call__(self, batch: Split) -> Split:
         moved = list(batch)

@@ -37,14 +37,10 @@ class RunCheckpoint(Checkpoint):
         if not self.path.exists():
             return None
         if read_checkpoint(self.path)["eqlayers"]["data"] != self.description["data"]:
-            raise InputError(
-                f"The training data has changed since {self.path} was written. Restore it, or start anew."
-            )
+            raise InputError(f"The training data has changed since {self.path} was written. Restore it, or start anew.")
         return self.path
 
-    def on_save_checkpoint(
-        self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
+    def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint["eqlayers"] = self.description
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
@@ -60,9 +56,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
         version = checkpoint["eqlayers"]["format"]
     except FileNotFoundError as error:
-        raise InputError(
-            f"There is no {path}. Expected a training run's folder, or its {FILE_NAME}."
-        ) from error
+        raise InputError(f"There is no {path}. Expected a training run's folder, or its {FILE_NAME}.") from error
     except (pickle.UnpicklingError, OSError, RuntimeError, EOFError, LookupError, TypeError) as error:
         raise InputError(f"{path} is damaged, or is not the checkpoint of an eqlayers run.") from error
     if version != FORMAT:

@@ -20,6 +20,7 @@ from omegaconf import DictConfig
 from .errors import InputError
 
 _OVERRIDE = re.compile(r"~|\+{0,2}[\w.@][\w./@-]*=")
+_PATH_OVERRIDE = re.compile(r"(task\.spec|task\.file|hydra\.run\.dir|hydra\.sweep\.dir)=(?!null$)([^'\",][^,]*)")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -44,9 +45,19 @@ def _launch(arguments: list[str]) -> None:
     """Hand over to Hydra, which reads `sys.argv`; so does Lightning, to start the other DDP processes."""
     # Hydra wants its overrides in one stretch, and Lightning appends some: so they all go last.
     flags = [argument for argument in arguments if not _OVERRIDE.match(argument) and argument != "--"]
-    overrides = [argument for argument in arguments if _OVERRIDE.match(argument)]
+    overrides = [_quote_path(argument) for argument in arguments if _OVERRIDE.match(argument)]
     sys.argv[1:] = [*flags, "--", *overrides] if overrides else flags
     hydra.main("pkg://eqlayers.configs", "config", version_base="1.3")(_job)()
+
+
+def _quote_path(override: str) -> str:
+    """Hydra's grammar takes accents and brackets only in quotes. A value with commas may be a sweep."""
+    match = _PATH_OVERRIDE.fullmatch(override)
+    return f"{match[1]}={_quoted(match[2])}" if match else override
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 def _job(cfg: DictConfig) -> Any:
@@ -71,7 +82,7 @@ class ProtectSweep(Callback):
 def _resume(run: Path) -> None:
     if not (run / "config.yaml").is_file():
         raise InputError(f"{run} has no config.yaml. Expected the folder of a run.")
-    folder = QuotedString(str(run.absolute()), Quote.single).with_quotes()
+    folder = _quoted(str(run.absolute()))
     hydra_settings = ["hydra.output_subdir=null", "hydra/job_logging=none", f"hydra.run.dir={folder}"]
     _launch([f"--config-path={run.absolute()}", "resume=true", *hydra_settings])
 
@@ -92,10 +103,8 @@ def _predict(run: Path, file: Path, output: Path | None, decimal: str | None, en
 
 
 def _check(spec: Path) -> None:
-    from .job import silence_lightning
     from .symmetry_check import check_symmetries, report
 
-    silence_lightning()
     findings = check_symmetries(spec)
     print(report(findings))
     if any(finding.verdict == "contradicted" for finding in findings):
@@ -110,9 +119,7 @@ def _parser() -> argparse.ArgumentParser:
     resume.add_argument("run", type=Path, help="the run's folder")
     resume.set_defaults(command=_resume)
 
-    predict = commands.add_parser(
-        "predict", description="Predict a run's targets for the rows of a CSV file."
-    )
+    predict = commands.add_parser("predict", description="Predict a run's targets for the rows of a CSV file.")
     predict.add_argument("run", type=Path, help="the run's folder, or its checkpoint file")
     predict.add_argument("file", type=Path, help="a CSV file with the input columns")
     predict.add_argument("-o", "--output", type=Path, help="a new file to write (default: standard output)")

@@ -1,6 +1,5 @@
 """One job of the Hydra application: check the combination, open the run, and call the study."""
 
-import logging
 import os
 import sys
 from pathlib import Path
@@ -20,7 +19,6 @@ from .training import make_trainer, train
 
 def run_job(cfg: DictConfig) -> Any:
     """Call the study's `_target_` with the config, the open `Run` and the study's own options."""
-    silence_lightning()
     # `eqlayers resume` may be called from another folder.
     for key in ("spec", "file"):
         if key in cfg.task and isinstance(cfg.task[key], str):
@@ -37,17 +35,9 @@ def run_job(cfg: DictConfig) -> Any:
             sys.exit(f"Terminated before the end. The run's folder is {run.folder}")
 
 
-def silence_lightning() -> None:
-    """Keep Lightning's warnings, and drop its notes on hardware and its tips."""
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-
-
 def _refuse_conflicts(cfg: DictConfig, is_training: bool, is_sweep: bool) -> None:
     if not isinstance(cfg.resume, bool):
-        raise InputError(
-            f"resume={cfg.resume}: expected true or false. To continue a run: eqlayers resume FOLDER"
-        )
+        raise InputError(f"resume={cfg.resume}: expected true or false. To continue a run: eqlayers resume FOLDER")
     if cfg.resume and not is_training:
         raise InputError("A study keeps no checkpoint, so it cannot be resumed. Start it again.")
     trainer = make_trainer(cfg, logger=False)

@@ -39,9 +39,7 @@ class SetTransformer(nn.Module):
     group's standard representation and `scalars` invariants; `options` go to the encoder layers.
     """
 
-    def __init__(
-        self, task: Task, copies: int, scalars: int, num_layers: int, storage: str, **options: Any
-    ) -> None:
+    def __init__(self, task: Task, copies: int, scalars: int, num_layers: int, storage: str, **options: Any) -> None:
         super().__init__()
         if task.token_rep is None:
             raise InputError(
@@ -49,7 +47,8 @@ class SetTransformer(nn.Module):
                 "Use model=mlp for this one."
             )
         group = task.in_rep.group
-        hidden = copies * group.standard_representation + scalars * group.trivial_representation
+        fields = [group.standard_representation] * copies + [group.trivial_representation] * scalars
+        hidden = eq.direct_sum(fields)
         self.in_rep, self.out_rep = task.in_rep, task.out_rep
         self.embed = eq.EquivLinear(task.token_rep, hidden, storage=storage)
         self.layers = nn.Sequential(

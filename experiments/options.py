@@ -20,9 +20,7 @@ CONFIG_MODULE = "eqlayers.configs"
 def configure(*overrides: str) -> DictConfig:
     """The config that `eqlayers OVERRIDES` would run, for use from Python or from inside a study."""
     inside_command = GlobalHydra.instance().is_initialized()
-    with (
-        nullcontext() if inside_command else hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3")
-    ):
+    with nullcontext() if inside_command else hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
         return hydra.compose("config", list(overrides))
 
 
@@ -49,9 +47,7 @@ def build(section: str, node: Mapping[str, Any], /, *args: Any, **kwargs: Any) -
         raise
     except (TypeError, ValueError, MisconfigurationException) as error:
         options = ", ".join(f"{key}={value}" for key, value in node.items() if key != "_target_")
-        raise InputError(
-            f"Cannot build `{section}`: {error}\nIts options are {options or 'empty'}."
-        ) from error
+        raise InputError(f"Cannot build `{section}`: {error}\nIts options are {options or 'empty'}.") from error
 
 
 def bind(section: str, node: Mapping[str, Any]) -> partial[Any]:

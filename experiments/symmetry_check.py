@@ -85,8 +85,7 @@ def check_symmetries(spec: str | os.PathLike[str], steps: int = 2000) -> list[Fi
 def report(findings: list[Finding]) -> str:
     """The findings as a table, and a conclusion that names the contradicted columns."""
     rows = [("symmetry", "column", "error", "moved", "rows", "verdict")] + [
-        (f.symmetry, f.column, f"{f.error:.3f}", f"{f.moved_error:.3f}", str(f.rows), f.verdict)
-        for f in findings
+        (f.symmetry, f.column, f"{f.error:.3f}", f"{f.moved_error:.3f}", str(f.rows), f.verdict) for f in findings
     ]
     widths = [max(map(len, cells)) for cells in zip(*rows)]
     lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows] + [""]

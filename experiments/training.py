@@ -1,5 +1,6 @@
 """Fitting a model to a task: in memory for a study, or as a run with a folder and a logger."""
 
+import logging
 import math
 import time
 import warnings
@@ -55,6 +56,9 @@ def make_task(cfg: DictConfig) -> Task:
 
 def make_trainer(cfg: DictConfig, **fixed: Any) -> Trainer:
     """The trainer that `cfg.trainer` describes, with the arguments in `fixed` replacing its own."""
+    # Keep Lightning's warnings, and drop the tips and notes on hardware that each new trainer prints.
+    for package in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(package).setLevel(logging.WARNING)
     options = to_plain(cfg.trainer)
     for name in ("max_epochs", "max_steps"):
         if options.get(name) not in (None, -1):
@@ -106,9 +110,7 @@ def fit(
         checkpoint = RunCheckpoint(run.folder, run.config, task, data.train)
         resume_from = checkpoint.resume_from()
         callbacks += [checkpoint, TrainingBar()] if cfg.trainer.enable_progress_bar else [checkpoint]
-        trainer = make_trainer(
-            cfg, callbacks=callbacks, logger=run.logger or False, default_root_dir=run.folder
-        )
+        trainer = make_trainer(cfg, callbacks=callbacks, logger=run.logger or False, default_root_dir=run.folder)
 
     augmentation = Augmentation(task, cfg.seed) if cfg.augment else None
     batches = Batches(data.train, trainer, cfg.batch_size, cfg.min_steps_per_epoch, cfg.seed, augmentation)

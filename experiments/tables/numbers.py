@@ -19,8 +19,7 @@ _PATTERNS = {
     for mark, thousands in _THOUSANDS.items()
 }
 _TO_PYTHON = {
-    mark: str.maketrans({**dict.fromkeys(thousands), mark: ".", "−": "-"})
-    for mark, thousands in _THOUSANDS.items()
+    mark: str.maketrans({**dict.fromkeys(thousands), mark: ".", "−": "-"}) for mark, thousands in _THOUSANDS.items()
 }
 
 

@@ -35,8 +35,7 @@ class Schema:
     def from_plain(cls, plain: dict[str, Any]) -> "Schema":
         """The inverse of `to_plain`."""
         inputs, targets = (
-            tuple(Column(name, tuple(labels)) for name, labels in plain[side].items())
-            for side in ("inputs", "targets")
+            tuple(Column(name, tuple(labels)) for name, labels in plain[side].items()) for side in ("inputs", "targets")
         )
         return cls(inputs, targets, {name: np.array(rows) for name, rows in plain["generators"].items()})
 

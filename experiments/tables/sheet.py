@@ -91,9 +91,7 @@ def _read_text(path: Path, encoding: str | None) -> str:
         ) from error
 
 
-def _records(
-    path: Path, text: str, delimiter: str, after: int, width: int
-) -> Iterator[tuple[int, list[str]]]:
+def _records(path: Path, text: str, delimiter: str, after: int, width: int) -> Iterator[tuple[int, list[str]]]:
     number = 0
     try:
         for number, row in enumerate(_reader(text, delimiter), start=1):

@@ -23,7 +23,7 @@ def inertia(group: Any, train_size: int, val_size: int, test_size: int, seed: in
     points = range(1, MASSES + 1)
     names = [f"m{i}" for i in points] + [f"{axis}{i}" for i in points for axis in "xyz"]
     return Task(
-        in_rep=MASSES * vector.group.trivial_representation + MASSES * vector,
+        in_rep=MASSES * vector.symmetry.trivial_representation + MASSES * vector,
         out_rep=vector.tensor(vector),
         load=_generated(_draw_inertia, seed, train_size=train_size, val_size=val_size, test_size=test_size),
         inputs=tuple(Column(name) for name in names),

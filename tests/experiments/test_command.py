@@ -35,9 +35,7 @@ def test_every_shipped_config_composes_and_names_real_targets(option):
 
 
 def test_the_library_and_the_help_load_no_training_packages():
-    code = (
-        "import sys, eqlayers; a = set(sys.modules); import eqlayers.experiments.cli; b = set(sys.modules);"
-    )
+    code = "import sys, eqlayers; a = set(sys.modules); import eqlayers.experiments.cli; b = set(sys.modules);"
     code += "print(a & {'lightning', 'hydra', 'wandb', 'matplotlib'}, b & {'lightning', 'wandb'})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["set()", "set()"]
 
@@ -70,9 +68,7 @@ def test_no_run_touches_the_files_of_another(tiny, refusal):
     main([*tiny, "hydra.run.dir=run", "logger=csv"])
     before = contents("run")
     assert "already has a config.yaml" in refusal(*tiny, "seed=1", "hydra.run.dir=run")
-    assert "other options for seed" in refusal(
-        *tiny, "logger=csv", "seed=1", "resume=true", "hydra.run.dir=run"
-    )
+    assert "other options for seed" in refusal(*tiny, "logger=csv", "seed=1", "resume=true", "hydra.run.dir=run")
     with FileLock("run/.lock"):
         assert "Another run is writing" in refusal("resume", "run")
     assert contents("run") == before

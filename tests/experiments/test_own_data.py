@@ -41,9 +41,7 @@ def test_a_table_trains_and_predicts_in_raw_units_without_its_data(robot, capsys
 
 
 def test_predictions_keep_text_as_text_and_replace_no_file(refusal, capsys):
-    Path("t.csv").write_text(
-        "x,y\n" + "".join(f"{i - 10},{'=1+1' if i < 10 else '${y}'}\n" for i in range(20))
-    )
+    Path("t.csv").write_text("x,y\n" + "".join(f"{i - 10},{'=1+1' if i < 10 else '${y}'}\n" for i in range(20)))
     Path("t.yaml").write_text("file: t.csv\ninputs: [x]\ntargets: [y]\n")
     main([*QUICK, "task.spec=t.yaml", "trainer.max_epochs=1"])
     Path("new.csv").write_text("x,@note,y\n-9,-cmd,\n9,+1,\n")

@@ -26,22 +26,20 @@ def metrics(folder):
 def test_a_killed_run_resumes_to_the_uninterrupted_result(tiny, command):
     Path("killer.py").write_text(KILLER)
     options = [*tiny, "trainer.max_epochs=5", "batch_size=32", "model.dropout=0.1", "augment=true"]
-    killed = command(*options, "+callbacks.killer._target_=killer.Killer", "hydra.run.dir='a run'")
+    killed = command(*options, "+callbacks.killer._target_=killer.Killer", "hydra.run.dir=é (1)")
     assert killed.returncode == 9, killed.stderr
-    assert not Path("a run/metrics.json").exists()
-    main(["resume", "a run"])
+    assert not Path("é (1)/metrics.json").exists()
+    main(["resume", "é (1)"])
     expected = fit(configure(*options)).metrics
-    assert metrics("a run") == expected
-    main(["resume", "a run"])
-    assert metrics("a run") == expected
+    assert metrics("é (1)") == expected
+    main(["resume", "é (1)"])
+    assert metrics("é (1)") == expected
 
 
 def test_a_run_that_is_told_to_stop_fails_and_can_be_resumed(tiny, refusal):
     # Lightning's handler of the signal sets this flag.
     Path("stopper.py").write_text(
-        KILLER.replace("== 8", "== 2").replace(
-            "os._exit(9)", "trainer._signal_connector.received_sigterm = True"
-        )
+        KILLER.replace("== 8", "== 2").replace("os._exit(9)", "trainer._signal_connector.received_sigterm = True")
     )
     assert "Terminated" in refusal(*tiny, "+callbacks.stop._target_=stopper.Killer", "hydra.run.dir=run")
     main(["resume", "run"])
@@ -64,9 +62,7 @@ def test_two_ddp_processes_make_one_run_with_the_result_of_one_process(tiny, com
     (folder,) = Path("outputs").glob("*/*")
     assert len(list(folder.glob("wandb/offline-run-*"))) == 1
     assert done.stdout.count("Results are in") == 1
-    assert metrics(folder)["test/mse"] == pytest.approx(
-        fit(configure(*options)).metrics["test/mse"], rel=1e-4
-    )
+    assert metrics(folder)["test/mse"] == pytest.approx(fit(configure(*options)).metrics["test/mse"], rel=1e-4)
     assert metrics(folder)["test/equivariance_error"] < 1e-5
 
 

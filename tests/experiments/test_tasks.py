@@ -66,6 +66,4 @@ def test_poker_hands_from_a_file_are_encoded_like_dealt_ones(tmp_path):
     (tmp_path / "hands.csv").write_text("\n".join(lines))
     splits = make_task(configure("task=poker", "task.file=hands.csv")).load()
     assert len(splits.test.x) == 60
-    assert torch.equal(
-        torch.cat([torch.cat(split, dim=1) for split in splits]).unique(dim=0), dealt.unique(dim=0)
-    )
+    assert torch.equal(torch.cat([torch.cat(split, dim=1) for split in splits]).unique(dim=0), dealt.unique(dim=0))

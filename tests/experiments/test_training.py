@@ -21,6 +21,12 @@ def test_training_lowers_the_loss_and_keeps_the_symmetry(tiny, overrides):
     assert result.metrics["test/equivariance_error"] < 1e-5
 
 
+def test_an_escnn_group_can_be_configured(tiny):
+    pytest.importorskip("escnn")
+    cfg = configure(*tiny, "group._target_=escnn.group.octa_group", "~group.reflections", "augment=true")
+    assert fit(cfg).metrics["test/equivariance_error"] < 1e-5
+
+
 def test_a_plain_network_is_not_equivariant_and_augmentation_helps_it(tiny):
     options = [
         *tiny,
@@ -42,9 +48,7 @@ def test_the_seed_decides_the_metrics(tiny):
 
 
 def test_metrics_are_in_raw_units_at_the_best_epoch(tiny):
-    cfg = configure(
-        *tiny, "model=plain_mlp", "task.train_size=8", "trainer.max_epochs=12", "optimizer.lr=0.1"
-    )
+    cfg = configure(*tiny, "model=plain_mlp", "task.train_size=8", "trainer.max_epochs=12", "optimizer.lr=0.1")
     result = fit(cfg)
     losses = [row["val/loss"] for row in result.history]
     assert result.metrics["val/loss"] == min(losses) < losses[-1]
@@ -67,9 +71,7 @@ def test_test_samples_reach_neither_the_weights_nor_the_scaling(tiny):
 def test_scaling_standardizes_the_symmetrized_training_set(tiny):
     cfg = configure(*tiny)
     model, train = fit(cfg).model, make_task(cfg).load().train
-    for rep, scaling, values in zip(
-        (model.in_rep, model.out_rep), (model.input_scaling, model.target_scaling), train
-    ):
+    for rep, scaling, values in zip((model.in_rep, model.out_rep), (model.input_scaling, model.target_scaling), train):
         orbit = scaling(torch.cat([values @ torch.tensor(rep(g)).T for g in rep.group.elements]))
         np.testing.assert_allclose(orbit.mean(dim=0), 0, atol=1e-12)
         np.testing.assert_allclose(orbit.square().mean(dim=0), 1)
