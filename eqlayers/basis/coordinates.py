@@ -28,6 +28,23 @@ def with_last(x: Tensor, like: Tensor, size: int) -> Tensor:
     return x.reshape(like.shape[:-1] + (size,))  # noqa: RUF005  (A traced shape cannot be unpacked.)
 
 
+class _Shuffle:
+    """Reorders an axis: by moving whole stretches where there are few, and else entry by entry."""
+
+    def __init__(self, order: Array, constant: MakeConstant) -> None:
+        stretches = np.split(order, np.flatnonzero(np.diff(order) != 1) + 1)
+        self._index = constant(order) if 32 * len(stretches) > min(len(order), 1024) else None
+        if self._index is None:
+            by_start = np.argsort([stretch[0] for stretch in stretches])
+            self._sizes, self._order = [len(stretches[k]) for k in by_start], np.argsort(by_start).tolist()
+
+    def __call__(self, x: Tensor, dim: int) -> Tensor:
+        if self._index is not None:
+            return take(x, self._index.like(x), dim)
+        pieces = cut(x, self._sizes, dim)
+        return join([pieces[k] for k in self._order], dim)
+
+
 class Grouping:
     """Splits an axis into groups of coordinates, and puts them back.
 
@@ -46,14 +63,14 @@ class Grouping:
         )
         self.is_ordered = self.is_sliced and self._turns == 1
         if not self.is_sliced:
-            self._order, self._inverse = constant(order), constant(np.argsort(order))
+            self._order, self._inverse = _Shuffle(order, constant), _Shuffle(np.argsort(order), constant)
 
     def split(self, x: Tensor, dim: int = -1) -> list[Tensor]:
         """`dim` counts from the end."""
         if self.is_ordered:
             return cut(x, self.sizes, dim)
         if not self.is_sliced:
-            return cut(take(x, self._order.like(x), dim), self.sizes, dim)
+            return cut(self._order(x, dim), self.sizes, dim)
         turn = [size // self._turns for size in self.sizes]
         return [piece.flatten(dim - 1, dim) for piece in cut(x.unflatten(dim, (self._turns, sum(turn))), turn, dim)]
 
@@ -61,7 +78,7 @@ class Grouping:
         if self.is_ordered:
             return join(pieces, dim)
         if not self.is_sliced:
-            return take(join(pieces, dim), self._inverse.like(pieces[0]), dim)
+            return self._inverse(join(pieces, dim), dim)
         turns = [piece.unflatten(dim, (self._turns, size // self._turns)) for piece, size in zip(pieces, self.sizes)]
         return join(turns, dim).flatten(dim - 1, dim)
 

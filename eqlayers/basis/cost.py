@@ -40,7 +40,7 @@ def dense_work(layout: Layout, synthesis: Synthesis) -> Work:
 def stored_work(layout: Layout) -> Work:
     """For a matrix that is only read."""
     entries = layout.source.size * layout.target.size
-    return Work(1, entries / 8, 0, 0, entries)
+    return Work(1, entries / 3, 0, 0, entries)
 
 
 def block_work(layout: Layout, product: BlockProduct) -> Work:

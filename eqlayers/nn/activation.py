@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from ..basis.constants import Device
-from ..basis.coordinates import cut
+from ..basis.coordinates import Grouping, cut, with_last
+from ..basis.spectrum import components_first, components_last
 from ..symmetry import RepresentationLike
-from .fieldwise import Runs
 from .module import EquivModule, check_width
 
 Activation = str | Callable[[Tensor], Tensor] | type[nn.Module]
@@ -74,10 +74,11 @@ class EquivActivation(EquivModule):
     ) -> None:
         super().__init__(rep, rep, device, dtype)
         self.activation = pointwise(activation)
-        self._is_permutation = [field.is_permutation for field in self.in_rep.fields]
+        self._is_gated = [not field.is_permutation for field in self.in_rep.fields]
         self._gated = [run.copies for run in self.in_rep.runs if not run.field.is_permutation]
         if self._gated:
-            self._runs = Runs(self.in_rep, self.constant)
+            self._shapes = [run.index.shape for run in self.in_rep.runs]
+            self._grouping = Grouping([run.index for run in self.in_rep.runs], self.constant)
             self.weight, self.bias = (
                 self.new_parameter(sum(self._gated)),
                 self.new_parameter(sum(self._gated)),
@@ -95,10 +96,11 @@ class EquivActivation(EquivModule):
             return self.activation(input)
         weights, biases = cut(self.weight, self._gated, 0), cut(self.bias, self._gated, 0)
         results = []
-        for run, is_permutation in zip(self._runs.split(input), self._is_permutation):
-            if is_permutation:
-                results.append(self.activation(run))
+        for run, (copies, size), is_gated in zip(self._grouping.split(input), self._shapes, self._is_gated):
+            if is_gated:
+                x = components_first(run, copies, size)
+                gate = torch.addcmul(biases.pop(0), weights.pop(0) / size, (x * x).sum(0)).sigmoid()
+                results.append(with_last(components_last(x * gate.type_as(x), copies, size), run, copies * size))
             else:
-                gate = torch.addcmul(biases.pop(0), weights.pop(0), (run * run).mean(-1)).sigmoid()
-                results.append(run * gate.unsqueeze(-1).type_as(run))
-        return self._runs.merge(results)
+                results.append(self.activation(run))
+        return self._grouping.merge(results)

@@ -1,0 +1,135 @@
+"""Which contests are held. A suite yields the name of each case and how to set it up."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from . import layer_contests as layers
+from . import peers, setup_contests
+from .timing import Contest, Setting
+
+Cases = Iterator[tuple[str, Callable[[Setting], Contest]]]
+
+
+def _linear(group: str, width: int, batch: int = 256, note: str = "", **options: object) -> tuple[str, Callable]:
+    shape = f"{width} to {options['out_width']}" if "out_width" in options else width
+    name = f"linear {group} {options.get('layout', 'regular')} n={shape} batch={batch}{note}"
+    return name, partial(layers.linear, group=group, width=width, batch=batch, **options)
+
+
+def headline() -> Cases:
+    for group, width, target in [
+        ("C2", 512, 1.6),
+        ("C2xC2", 512, 3),
+        ("C8", 1024, 3.3),
+        ("D4", 1024, 4),
+        ("octahedral", 1024, 5.5),
+    ]:
+        yield _linear(group, width, target=target)
+    yield "linear SO(3) 128 x (l=0,1,2)", partial(layers.spherical, copies=128)
+    yield "MLP D4 n=1024", partial(layers.mlp, width=1024, target=4)
+    for name, whole in (("attention", False), ("encoder layer", True)):
+        yield (
+            f"{name} D4 n=512",
+            partial(layers.attention, width=512, batch=16, tokens=64, whole_layer=whole, target=2.5),
+        )
+
+
+def setup() -> Cases:
+    yield "import", setup_contests.importing
+    yield "construction D4 n=1024", partial(setup_contests.construction, group="D4", width=1024)
+    for direction in ("synthesis", "projection"):
+        yield f"{direction} D4 n=1024", partial(setup_contests.basis_map, group="D4", width=1024, direction=direction)
+
+
+def widths() -> Cases:
+    for width in (16, 64, 128, 256, 512, 2048, 4096):
+        yield _linear("D4", width, with_peers=width <= 1024)
+    for width, out_width in ((64, 2048), (2048, 16), (256, 1024)):
+        yield _linear("D4", width, out_width=out_width)
+
+
+def batches() -> Cases:
+    for batch in (1, 16, 2048, 8192):
+        yield _linear("D4", 512, batch)
+
+
+def groups() -> Cases:
+    for group in ("C2", "C3", "C8", "C32", "D6", "octahedral", "icosahedral"):
+        yield from (_linear(group, width) for width in (64, 256))
+    yield _linear("icosahedral", 1024)
+    yield from (_linear("S100", width, layout="standard") for width in (400, 3200))
+
+
+def layouts() -> Cases:
+    for layout in ("mixed", "interleaved"):
+        yield from (_linear("D4", width, layout=layout) for width in (32, 256, 1024))
+        yield _linear("O(3)", 512, layout=layout)
+    yield _linear("D4", 1024, note=" from escnn's directsum", from_escnn=True)
+
+
+def small_layers() -> Cases:
+    for kind in layers.SMALL_LAYERS:
+        for layout in ("regular", "mixed"):
+            yield f"{kind} D4 {layout} n=1024", partial(layers.small_layer, kind=kind, width=1024, layout=layout)
+
+
+def training() -> Cases:
+    for group, storage, target in (("D4", "coefficients", None), ("D4", "dense", 1 / 1.3), ("C2", "dense", None)):
+        step = partial(layers.adam_step, group=group, width=1024, storage=storage, target=target)
+        yield f"Adam step {group} n=1024 {storage}", step
+    yield "Lightning epoch MLP D4 n=512", partial(setup_contests.epoch, width=512, steps=20)
+
+
+def inference() -> Cases:
+    for batch in (1, 1024):
+        yield _linear("D4", 1024, batch, note=" eval", train=False)
+        for width in (64, 256, 1024, 2048):
+            frozen = partial(layers.mlp, width=width, batch=batch, mode="frozen", target=1)
+            yield f"frozen MLP D4 n={width} batch={batch}", frozen
+        yield f"eval MLP D4 n=256 batch={batch}", partial(layers.mlp, width=256, batch=batch, mode="eval")
+
+
+def threads() -> Cases:
+    yield _linear("D4", 1024, note=" two threads", threads=2)
+    yield "MLP D4 n=1024 two threads", partial(layers.mlp, width=1024, threads=2)
+
+
+def compiled() -> Cases:
+    yield _linear("D4", 1024, note=" compiled", compiled=True)
+    yield "MLP D4 n=1024 compiled", partial(layers.mlp, width=1024, mode="compiled")
+
+
+def scaling() -> Cases:
+    """Ten times the usual batch and width."""
+    for width, batch in ((512, 256), (512, 2560), (5120, 256), (5120, 2560)):
+        yield _linear("D4", width, batch, with_peers=False)
+
+
+def large() -> Cases:
+    """Sizes for a GPU."""
+    for width, batch in ((256, 256), (1024, 256), (1024, 8192), (4096, 256), (4096, 8192), (8192, 8192)):
+        yield _linear("D4", width, batch, with_peers=False, target=2 if (width, batch) == (4096, 8192) else None)
+    yield from (_linear(group, 4096, 8192, with_peers=False) for group in ("C2", "C8", "octahedral"))
+    yield _linear("D4", 4096, 8192, note=" compiled", with_peers=False, compiled=True, target=2)
+    yield "encoder layer D4 n=2048", partial(layers.attention, width=2048, batch=32, tokens=256, whole_layer=True)
+
+
+def random_shapes(seed: int, count: int, max_width: int) -> Cases:
+    """Shapes that nobody tuned for."""
+    rng = np.random.default_rng(seed)
+    for _ in range(count):
+        group = str(rng.choice(list(peers.GROUPS)))
+        choices = ["mixed", "interleaved", "regular" if peers.GROUPS[group][1] else "standard"]
+        width, out_width, batch = (int(2 ** rng.uniform(low, np.log2(max_width))) for low in (4, 4, 0))
+        yield _linear(group, width, batch, out_width=out_width, layout=str(rng.choice(choices)))
+
+
+SUITES: dict[str, Callable[[], Cases]] = {
+    suite.__name__: suite
+    for suite in (
+        *(headline, setup, widths, batches, groups, layouts, small_layers),
+        *(training, inference, threads, compiled, scaling, large),
+    )
+}

@@ -1,0 +1,101 @@
+"""Time rivals fairly: in one process, taking turns."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+Job = Callable[[], object]
+OURS = "eqlayers"
+
+
+@dataclass
+class Contest:
+    """The same job, done by us (`OURS`) and by each rival."""
+
+    jobs: dict[str, Job]
+    flop_bound: float = float("nan")
+    """Dense multiplications over ours, leaving out the changes of basis."""
+    targets: Mapping[str, float] = field(default_factory=dict)
+    """The speed-up that we aim for over a rival."""
+    threads: int = 1
+
+
+@dataclass(frozen=True)
+class Setting:
+    device: torch.device
+    dtype: torch.dtype
+
+    def place(self, module: nn.Module) -> nn.Module:
+        return module.to(self.device, self.dtype)
+
+    def randn(self, *shape: int) -> Tensor:
+        return torch.randn(shape, device=self.device, dtype=self.dtype)
+
+    def wait(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize()
+
+
+def training_step(module: nn.Module, x: Tensor, call: Callable[[Tensor], Tensor] | None = None) -> Job:
+    """Forward and backward, with gradients for the input and every parameter."""
+    function, x = module if call is None else call, x.clone().requires_grad_()
+    y = function(x)
+    if not y.isfinite().all():
+        raise RuntimeError(f"{type(module).__name__} gives outputs that are not finite.")
+    wanted, upstream = [x, *(p for p in module.parameters() if p.requires_grad)], torch.randn_like(y)
+    return lambda: torch.autograd.grad(function(x), wanted, upstream, allow_unused=True)
+
+
+def inference(module: nn.Module, x: Tensor, call: Callable[[Tensor], Tensor] | None = None) -> Job:
+    module.eval()
+    return torch.no_grad()(lambda: (module if call is None else call)(x))
+
+
+def warm_allocator() -> None:
+    """Put glibc's heap in the state that a long training reaches, where freed memory is kept and reused."""
+    for megabytes in (31, 18):
+        blocks = [torch.ones(megabytes << 18) for _ in range(3)]
+        del blocks
+
+
+def race(jobs: Mapping[str, Job], setting: Setting, seconds: float) -> dict[str, float]:
+    """The lower quartile of each job's time in milliseconds, over turns of a few calls each."""
+    repeats = {}
+    for name, job in jobs.items():
+        job()
+        repeats[name] = int(np.clip(0.02 / _time(job, setting), 1, 50))
+    samples: dict[str, list[float]] = {name: [] for name in jobs}
+    start, rounds = time.perf_counter(), 0
+    while rounds < 3 or time.perf_counter() - start < seconds:
+        rounds += 1
+        for name, job in jobs.items():
+            samples[name] += [_time(job, setting) for _ in range(repeats[name])]
+    return {name: 1e3 * float(np.quantile(times, 0.25)) for name, times in samples.items()}
+
+
+def _time(job: Job, setting: Setting) -> float:
+    setting.wait()
+    start = time.perf_counter()
+    job()
+    setting.wait()
+    return time.perf_counter() - start
+
+
+def peak_megabytes(job: Job, setting: Setting) -> float:
+    """The most tensor memory that one call holds at once, beyond what existed before it."""
+    if setting.device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        job()
+        return (torch.cuda.max_memory_allocated() - before) / 2**20
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or the profiler announces each start and stop.
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        job()
+    events = sorted((e.start_ns(), e.nbytes()) for e in profile.kineto_results.events() if e.name() == "[memory]")
+    return max(accumulate((size for _, size in events), initial=0)) / 2**20
