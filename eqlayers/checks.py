@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .nn.positions import EquivPositionalEmbedding
 from .symmetry import Representation, RepresentationLike, as_representation
 from .symmetry.representation import check_same_group
 
@@ -108,7 +110,7 @@ def _random_inputs(module: Any, reps: Known) -> tuple[Tensor, ...]:
     modules = _modules(module)
     held = (t for m in modules for t in (*m.parameters(False), *m.buffers(False), getattr(m, "_template", None)))
     like = next((t for t in held if t is not None and t.is_floating_point()), torch.empty(0))
-    rows = min([_SAMPLES] + [m.max_len for m in modules if isinstance(getattr(m, "max_len", None), int)])
+    rows = min([_SAMPLES] + [m.max_len for m in modules if isinstance(m, EquivPositionalEmbedding)])
     random = torch.Generator().manual_seed(0)
     return tuple(torch.randn(rows, rep.size, generator=random, device="cpu").to(like) for rep in reps if rep)
 
@@ -165,5 +167,6 @@ def _act(x: Any, rep: Representation | None, probe: int | None, what: str) -> An
         raise ValueError(f"The {what} has shape {tuple(x.shape)}, but {rep} has size {rep.size}.")
     if rep is None or probe is None:
         return x.detach().clone().requires_grad_(x.requires_grad)
-    moved = rep.transform([field.images[probe] for field in rep.fields], x.detach().cpu().double().numpy())
+    with np.errstate(invalid="ignore"):  # An output that is not finite is reported as such.
+        moved = rep.transform([field.images[probe] for field in rep.fields], x.detach().cpu().double().numpy())
     return torch.from_numpy(moved).to(x).requires_grad_(x.requires_grad)

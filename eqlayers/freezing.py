@@ -75,9 +75,11 @@ def _trace(module: EquivModule) -> fx.GraphModule:
             part.forward = partial(_attention, part)  # type: ignore[method-assign]
     recorder.graph.output(recorder.create_arg(module(*arguments)))
     frozen = fx.GraphModule(recorder.tensors, recorder.graph, f"Frozen{type(module).__name__}")
-    if hasattr(module, "self_attn"):  # All that nn.TransformerEncoder and nn.TransformerDecoder ask of a layer.
-        frozen.self_attn = SimpleNamespace(batch_first=module.self_attn.batch_first)
-        frozen.meta["_user_preserved_attributes"] = {"self_attn": frozen.self_attn}
+    if isinstance(attention := getattr(module, "self_attn", None), EquivMultiheadAttention):
+        # All that nn.TransformerEncoder and nn.TransformerDecoder ask of a layer.
+        stand_in = {"self_attn": SimpleNamespace(batch_first=attention.batch_first)}
+        vars(frozen).update(stand_in)
+        frozen.meta["_user_preserved_attributes"] = stand_in
     return frozen
 
 
@@ -116,8 +118,27 @@ def _attention(
     extra = module.extra_tokens()
     bias_k, bias_v = (None, None) if extra is None else extra.view(2, 1, 1, size)
     results = F.multi_head_attention_forward(
-        *(q, k, v, size, module.num_heads, None, torch.cat(biases[:3]), bias_k, bias_v, module.add_zero_attn),
-        *(0.0, weights[3], biases[3], False, key_padding_mask, need_weights, attn_mask, True, *weights[:3]),
+        q,
+        k,
+        v,
+        embed_dim_to_check=size,
+        num_heads=module.num_heads,
+        in_proj_weight=None,
+        in_proj_bias=torch.cat(biases[:3]),
+        bias_k=bias_k,
+        bias_v=bias_v,
+        add_zero_attn=module.add_zero_attn,
+        dropout_p=0.0,
+        out_proj_weight=weights[3],
+        out_proj_bias=biases[3],
+        training=False,
+        key_padding_mask=key_padding_mask,
+        need_weights=need_weights,
+        attn_mask=attn_mask,
+        use_separate_proj_weight=True,
+        q_proj_weight=weights[0],
+        k_proj_weight=weights[1],
+        v_proj_weight=weights[2],
         average_attn_weights=average_attn_weights,
         is_causal=is_causal,
     )

@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from .symmetry.continuous import InfiniteGroup, OrthogonalGroup, ProductGroup, product_generators
 from .symmetry.field import check_field_size
 from .symmetry.finite import FiniteGroup
-from .symmetry.group import MatrixGroup
 from .symmetry.matrices import EXACT, Array, distance, orthogonality_defect, polar, read_count, read_matrices
+from .symmetry.matrix_group import MatrixGroup
 from .symmetry.permutations import MAX_POINTS, orbit_of_basis
 
 __all__ = [

@@ -79,7 +79,9 @@ def equivariance_report(
     known[id(calls[-1].output)] = outs[0]
     rows = []
     for call in calls:
-        call_ins, call_outs = (ins, outs) if call.module is model else _representations(call, known)
+        call_ins, call_outs = (
+            (ins, outs) if call.module is model else _representations(call, known, _enclosing(model, call.name))
+        )
         known[id(call.output)] = call_outs[0]
         error, is_broken = None, False
         if call_ins and call_ins[0] is not None and call_outs[0] is not None:
@@ -89,12 +91,21 @@ def equivariance_report(
     return EquivarianceReport(rows)
 
 
+def _enclosing(model: nn.Module, name: str) -> Representation | None:
+    """The input representation of the submodule's parent, if that declares one."""
+    return as_known(getattr(model.get_submodule(name.rpartition(".")[0]), "in_rep", None))[0]
+
+
 def _declares(call: _Call) -> bool:
     return hasattr(call.module, "in_rep")
 
 
-def _representations(call: _Call, known: dict[int, Representation | None]) -> tuple[Known, Known]:
+def _representations(
+    call: _Call, known: dict[int, Representation | None], around: Representation | None
+) -> tuple[Known, Known]:
     ins = tuple(known.get(id(x)) if isinstance(x, Tensor) else None for x in call.given)
+    if ins[:1] == (None,) and around and getattr(call.given[0], "shape", ())[-1:] == (around.size,):
+        ins = (around, *ins[1:])  # Such as the sum in a residual connection.
     if _declares(call):
         return ins, as_known(declared(call.module)[1])
     keeps_width = isinstance(call.output, Tensor) and ins and ins[0] and call.output.shape[-1:] == (ins[0].size,)

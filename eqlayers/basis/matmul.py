@@ -15,7 +15,7 @@ from torch.nn import functional as F
 WIDE = 16
 """A product whose result has fewer columns than this is slower than its transpose and a copy."""
 
-_PROCESSOR = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+_PROCESSOR = torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cpu, "get_capabilities") else ""
 _ONEDNN_IS_FASTER = (
     "AMD" in _PROCESSOR
     and torch.backends.cpu.get_cpu_capability() == "AVX512"

@@ -31,7 +31,8 @@ def pointwise(activation: Activation) -> Callable[[Tensor], Tensor]:
         function.inplace = False  # type: ignore[union-attr]  # It is given views of the caller's input.
     x = torch.linspace(-3, 3, 12, device="cpu").view(2, 6)
     try:
-        is_pointwise = torch.allclose(sample(function, x), sample(function, x.view(12, 1)).view(2, 6), atol=1e-5)
+        alone = sample(function, x.view(12, 1).flip(0)).flip(0)
+        is_pointwise = torch.allclose(sample(function, x), alone.view(2, 6), atol=1e-5)
     except (RuntimeError, TypeError):
         is_pointwise = False
     if not is_pointwise:

@@ -47,6 +47,8 @@ class EquivMultiheadAttention(EquivModule):
         [(8, 5, 16), (8, 5, 5)]
     """
 
+    bias_kv: nn.Parameter | None
+
     def __init__(
         self,
         rep: RepresentationLike,
@@ -74,7 +76,7 @@ class EquivMultiheadAttention(EquivModule):
         self.head_rep = _head(self.in_rep, inner_rep, self.num_heads, rotary)
         self.inner_rep = inner = self.num_heads * self.head_rep
         where: dict[str, Any] = {"device": device, "dtype": dtype}
-        options = where | {"bias": bias, "storage": storage, "init": init}
+        options: dict[str, Any] = where | {"bias": bias, "storage": storage, "init": init}
         with dead_outputs_expected():
             self.q_proj = EquivLinear(self.in_rep, inner, **options)
             self.k_proj = EquivLinear(self.key_rep, inner, **options)

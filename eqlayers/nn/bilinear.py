@@ -89,9 +89,8 @@ class EquivBilinear(EquivModule):
         left, right = (x.expand(like.shape[:-1] + (-1,)) for x in (left, right))  # noqa: RUF005
         return self.out(self._outputs.merge(self._products(self._left.split(left), self._right.split(right)), like))
 
-    def record(self) -> dict[str, Any]:
-        record = super().record()
-        return record | {"symmetry": record["symmetry"] + self._products.fingerprint}
+    def fingerprint(self) -> list[float]:
+        return super().fingerprint() + self._products.fingerprint
 
 
 def _factors(rep: Representation) -> list[Factor]:

@@ -1,10 +1,9 @@
 """The hidden nonlinearity for fields that are not permutations: gates, dot products and tensor products."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import combinations_with_replacement
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,7 +29,7 @@ class GatedProducts(EquivModule):
     """Takes its operands from the linear layer before it, and gives the next one a choice of results.
 
     A permutation field passes through the activation. Any other field `v` comes with a partner `w` and a
-    scalar `s` for each site, and gives `activation(z)` and `v * sigmoid(z)` for `z = s + strength * v·w`.
+    scalar `s` for each site, and gives `activation(z)` and `v * sigmoid(√strength z)` for `z = s + strength * v·w`.
     Further operands give `strength` times the products of a scalar and a field, and of two fields.
 
     Args:
@@ -55,18 +54,19 @@ class GatedProducts(EquivModule):
         fields = [(factor.field, copies) for factor, copies in gated]
         gates = [(factor.sites, copies) for factor, copies in gated]
         products = _products(gated, wanted - irrep_ids(symmetry.trivial_representation.fields), tables)
-        left, right = ([(p[side], copies) for p, copies in products] for side in (0, 1))
+        left, right = [(p.left, c) for p, c in products], [(p.right, c) for p, c in products]
         results = [(field, copies) for p, copies in products for field in p.outputs]
-        inputs = Slots(symmetry, [*plain, *fields, *fields, *gates, *left, *right])  # type: ignore[list-item]
+        inputs = Slots(symmetry, [*plain, *fields, *fields, *gates, *left, *right])
         outputs = Slots(symmetry, [*plain, *gates, *fields, *results])
         super().__init__(inputs.rep, outputs.rep, device, dtype)
         self.activation = pointwise(activation)
         self._inputs, self._outputs = inputs, outputs
         self._counts = (len(plain), len(gated), len(products))
+        self._slope = math.sqrt(strength)
         moment = second_moment(self.activation)
         self._products = ChannelProducts(products, strength * math.sqrt(moment), self.constant)
         # The gates make up for the weak products, so that every field leaves with the activation's moment.
-        diluted: Counter[Field] = Counter()
+        diluted: dict[Field, float] = defaultdict(float)
         for field, copies in results:
             diluted[field] += copies * (1 - strength**2)
         self._gating = [
@@ -74,10 +74,13 @@ class GatedProducts(EquivModule):
                 factor.sites.size,
                 factor.field.size,
                 strength * math.sqrt(factor.sites.size / factor.field.size),
-                math.sqrt(moment * (1 + diluted[factor.field] / copies) / second_moment(torch.sigmoid)),
+                math.sqrt(moment * (1 + diluted[factor.field] / copies) / second_moment(self._gate)),
             )
             for factor, copies in gated
         ]
+
+    def _gate(self, z: Tensor) -> Tensor:
+        return (z * self._slope).sigmoid()
 
     def forward(self, input: Tensor) -> Tensor:
         check_width(self, input, self.in_rep)
@@ -89,13 +92,12 @@ class GatedProducts(EquivModule):
         scaled = []
         for v, w, s, (sites, size, strength, gain) in zip(fields, partners, scalars, self._gating):
             values.append(s.add(site_dot(v, w, sites, size), alpha=strength))
-            scaled.append(site_scale(values[-1].sigmoid() * gain, v, sites, size))
+            scaled.append(site_scale(self._gate(values[-1]) * gain, v, sites, size))
         activated = [self.activation(value) for value in values]
         return self._outputs.merge(activated + scaled + self._products(left, right), input)
 
-    def record(self) -> dict[str, Any]:
-        record = super().record()
-        return record | {"symmetry": record["symmetry"] + self._products.fingerprint}
+    def fingerprint(self) -> list[float]:
+        return super().fingerprint() + self._products.fingerprint
 
 
 def _products(gated: Sequence[tuple[Factor, int]], wanted: set[IrrepId], tables: Tables) -> list[tuple[Product, int]]:

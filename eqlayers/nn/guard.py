@@ -44,6 +44,7 @@ class Guard:
             if type(parameter) is nn.Parameter and not parameter.is_inference():
                 trainable = parameter.requires_grad  # A frozen parameter takes no hook, but may thaw later.
                 self._handles.append(parameter.requires_grad_().register_hook(_gradient_hook(projection)))
+                parameter._backward_hooks = parameter._backward_hooks  # Rebinds them after `swap_tensors`.
                 self._hooked[name] = parameter.requires_grad_(trainable)
 
     def detach(self) -> None:

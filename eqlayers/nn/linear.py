@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -16,8 +16,9 @@ from ..basis.constants import Device
 from ..basis.invariants import invariant_vectors
 from ..basis.precision import at_full_precision
 from ..symmetry import RepresentationLike
+from . import records
 from .guard import Guard
-from .module import RECORD_KEY, EquivModule, check_width
+from .module import EquivModule, check_width
 
 PARAMETER_NAMES = {"coefficients": ("coefficients", "bias_coefficients"), "dense": ("weight", "bias")}
 
@@ -52,6 +53,8 @@ class EquivLinear(EquivModule):
         (torch.Size([5, 4]), torch.Size([4, 6]), torch.Size([6]))
     """
 
+    coefficients: nn.Parameter
+    bias_coefficients: nn.Parameter | None
     _guard: Guard | None = None
 
     def __init__(
@@ -97,7 +100,7 @@ class EquivLinear(EquivModule):
     @property
     def weight(self) -> Tensor:
         """The matrix `(out, in)`. With coefficient storage it is computed, so writing to it changes nothing."""
-        return self._parameters["weight"] if self.storage == "dense" else self.basis(self.coefficients)
+        return cast(Tensor, self._parameters["weight"]) if self.storage == "dense" else self.basis(self.coefficients)
 
     @property
     def bias(self) -> Tensor | None:
@@ -133,16 +136,16 @@ class EquivLinear(EquivModule):
         if self._guard is not None:
             self._guard.project_()
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> records.Record:
         return super().record() | {"basis": saved.describe(self.basis.layout)}
 
-    def adapt(self, state: dict[str, Tensor], prefix: str, record: dict[str, Any] | None) -> None:
+    def adapt(self, state: dict[str, Tensor], prefix: str, record: records.Record | None) -> None:
         """Convert entries of the other storage, of another change of basis, or of a plain `nn.Linear`."""
         storage = next((s for s, names in PARAMETER_NAMES.items() if prefix + names[0] in state), None)
         if storage is None or (record is None and storage == self.storage == "coefficients"):
             return
         if record is None and storage == "coefficients":
-            raise RuntimeError(f"{prefix}coefficients need the entry {prefix}{RECORD_KEY} to become a matrix.")
+            raise RuntimeError(f"{prefix}coefficients need the entry {prefix}{records.KEY} to become a matrix.")
         keys = [prefix + name for name in PARAMETER_NAMES[storage]]
         like = state[keys[0]]
         if record is not None and storage == self.storage and self._means_the_same(record, like):
@@ -157,7 +160,7 @@ class EquivLinear(EquivModule):
             if value is not None:
                 state[prefix + name] = value.to(like)
 
-    def _means_the_same(self, record: dict[str, Any], weight: Tensor) -> bool:
+    def _means_the_same(self, record: records.Record, weight: Tensor) -> bool:
         if self.storage == "dense":
             return weight.dtype.itemsize >= self._template.dtype.itemsize
         return saved.same_basis(record["basis"], saved.describe(self.basis.layout))

@@ -1,27 +1,16 @@
 """What all layers share: their representations, and a record of them in the `state_dict`."""
 
-import json
-import zlib
+from itertools import islice
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..basis.constants import Device, ModuleWithConstants
 from ..symmetry import Representation, RepresentationLike, as_representation
-from ..symmetry.matrices import gaussian
+from ..symmetry.matrices import Array
 from ..symmetry.representation import check_same_group
-
-FORMAT_VERSION = 1
-RECORD_KEY = "_extra_state"
-
-
-def fingerprint(rep: Representation) -> list[float]:
-    """The size, and `u @ rep(g) @ v` for each generator `g` and fixed generic vectors `u` and `v`."""
-    u, v = gaussian(2, rep.size) / rep.size**0.25
-    generators = range(len(rep.symmetry.generators))
-    return [rep.size] + [float(u @ rep.transform([f.images[k] for f in rep.fields], v)) for k in generators]
+from . import records
 
 
 def check_width(module: torch.nn.Module, x: Tensor, rep: Representation, name: str = "input") -> None:
@@ -52,7 +41,8 @@ class EquivModule(ModuleWithConstants):
         check_same_group(self.in_rep, self.out_rep)
         if not self.in_rep.size:
             raise ValueError(f"Expected a representation with at least one coordinate, got {self.in_rep}.")
-        self._packed_record: bytes | None = None
+        self._packed_record: Array | None = None
+        self.register_load_state_dict_post_hook(EquivModule._follow_parameters)
 
     @property
     def input_reps(self) -> tuple[Representation, ...]:
@@ -62,59 +52,47 @@ class EquivModule(ModuleWithConstants):
     def new_parameter(self, *shape: int) -> torch.nn.Parameter:
         return torch.nn.Parameter(self._template.new_empty(shape))
 
-    def record(self) -> dict[str, Any]:
-        """JSON data that a checkpoint keeps beside the parameters."""
-        return {
-            "version": FORMAT_VERSION,
-            "name": self._symmetry_name(),
-            "symmetry": [number for rep in (*self.input_reps, self.out_rep) for number in fingerprint(rep)],
-        }
+    def fingerprint(self) -> list[float]:
+        """Numbers that differ between modules whose parameters cannot be exchanged."""
+        return [number for rep in (*self.input_reps, self.out_rep) for number in records.fingerprint(rep)]
 
-    def adapt(self, state: dict[str, Tensor], prefix: str, record: dict[str, Any] | None) -> None:
+    def record(self) -> records.Record:
+        """What a checkpoint keeps beside the parameters."""
+        return {"version": records.FORMAT_VERSION, "name": self._symmetry_name(), "symmetry": self.fingerprint()}
+
+    def adapt(self, state: dict[str, Tensor], prefix: str, record: records.Record | None) -> None:
         """Rewrite this module's entries of a `state_dict`, saved with `record`, before they are loaded."""
 
     def get_extra_state(self) -> Tensor:
         if self._packed_record is None:
-            self._packed_record = zlib.compress(json.dumps(self.record()).encode())
-        return torch.from_numpy(np.frombuffer(self._packed_record, np.uint8).copy())
+            self._packed_record = records.pack(self.record())
+        return torch.from_numpy(self._packed_record.copy())
 
     def set_extra_state(self, state: Tensor) -> None:
         """The record was read before the parameters were; see `_load_from_state_dict`."""
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any, **kwargs: Any) -> None:
         # All of the submodules are checked first, so that a refused checkpoint changes none of them.
         for name, module in self.named_modules(prefix=prefix[:-1]):
-            if isinstance(module, EquivModule):
-                module._read_record(state, f"{name}." if name else "")
-        self.adapt(state, prefix, self._read_record(state, prefix))
-        super()._load_from_state_dict(state, prefix, *args, **kwargs)
-        # With `assign=True`, parameters arrive on their own device without a call of `.to()`.
-        arrived = next((p for p in self.parameters(recurse=False)), None)
-        for module in self.modules() if arrived is not None else ():
-            if isinstance(module, ModuleWithConstants):
-                module.follow(arrived)
+            if isinstance(module, EquivModule) and module is not self:
+                module._read_record(state_dict, f"{name}.")
+        self.adapt(state_dict, prefix, self._read_record(state_dict, prefix))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
-    def _read_record(self, state: dict[str, Tensor], prefix: str) -> dict[str, Any] | None:
-        if (packed := state.get(prefix + RECORD_KEY)) is None:
-            return None
-        where = f"The checkpoint's entry {prefix + RECORD_KEY!r}"
-        try:
-            # Rounded, because averaging state dicts, as for a target network, turns the bytes into floats.
-            record = json.loads(zlib.decompress(packed.cpu().double().round().byte().numpy().tobytes()))
-        except zlib.error:
-            raise RuntimeError(f"{where} is damaged. Pass integer tensors through unchanged.") from None
-        if record["version"] > FORMAT_VERSION:
+    def _follow_parameters(self, incompatible_keys: Any) -> None:
+        """With `assign=True`, parameters arrive on their own device without a call of `.to()`."""
+        for parameter in islice(self.parameters(), 1):
+            for module in self.modules():
+                if isinstance(module, ModuleWithConstants):
+                    module.follow(parameter)
+
+    def _read_record(self, state: dict[str, Tensor], prefix: str) -> records.Record | None:
+        record = records.read(state, prefix)
+        if record is not None and not records.same_symmetry(record["symmetry"], self.fingerprint()):
             raise RuntimeError(
-                f"{where} has format {record['version']}, and this eqlayers reads up to {FORMAT_VERSION}. Upgrade it."
-            )
-        ours, theirs = (
-            json.loads(zlib.decompress(self.get_extra_state().numpy()))["symmetry"],
-            record["symmetry"],
-        )
-        if len(ours) != len(theirs) or not np.allclose(ours, theirs, rtol=0, atol=1e-4):
-            raise RuntimeError(
-                f"{where} was saved for another symmetry, {record['name']}, than this {type(self).__name__} has, "
-                f"{self._symmetry_name()}. The generators' matrices must match, and not only the names and sizes."
+                f"The checkpoint's entry {prefix + records.KEY!r} was saved for another symmetry, {record['name']}, "
+                f"than this {type(self).__name__} has, {self._symmetry_name()}. The generators' matrices must "
+                "match, and not only the names and sizes."
             )
         return record
 

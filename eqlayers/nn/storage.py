@@ -11,7 +11,7 @@ from .linear import EquivLinear, check_storage
 M = TypeVar("M", bound=nn.Module)
 
 
-class ConstrainedLinear(EquivLinear, nn.Linear):  # type: ignore[misc]
+class ConstrainedLinear(EquivLinear, nn.Linear):  # type: ignore[misc, override]
     """What `constrain` turns an `nn.Linear` into: both that and an `EquivLinear`."""
 
 

@@ -43,8 +43,8 @@ class _TransformerLayer(EquivModule):
         super().__init__(rep, rep, device, dtype)
         rep, self.norm_first = self.in_rep, norm_first
         where: dict[str, Any] = {"device": device, "dtype": dtype}
-        linear = where | {"bias": bias, "storage": storage, "init": init}
-        attention = linear | {"dropout": dropout, "batch_first": batch_first, "inner_rep": inner_rep}
+        linear: dict[str, Any] = where | {"bias": bias, "storage": storage, "init": init}
+        attention: dict[str, Any] = linear | {"dropout": dropout, "batch_first": batch_first, "inner_rep": inner_rep}
         self.self_attn = EquivMultiheadAttention(rep, num_heads, rotary=rotary, **attention)
         is_decoder = isinstance(self, EquivTransformerDecoderLayer)
         if is_decoder:

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from scipy.linalg import block_diag
 
 from . import actions
-from .group import MatrixGroup, generator_for
 from .intertwiners import average, find_copies
-from .irreps import Irrep, Part, stacked
+from .irreps import Irrep, IrrepId, Part, stacked
 from .matrices import ROUNDING, Array, distance, gaussian, polar, short_words
+from .matrix_group import MatrixGroup, generator_for
 from .representation import Representation
 
 _MAX_IRREPS = 64
@@ -57,7 +57,7 @@ class InfiniteGroup(MatrixGroup):
         signs = [Representation.of_action(self, partial(actions.determinant, f)) for f in standard.fields]
         seeds = [Representation.of_fields(self, [(field, 1)]) for field in standard.fields]
         queue = [(self.trivial_representation, rep) for rep in (self.trivial_representation, *signs, *seeds)]
-        seen = set()
+        seen: set[IrrepId] = set()
         for first, second in queue:
             for irrep in (part.irrep for field in first.tensor(second).fields for part in field.parts):
                 if irrep.id not in seen and irrep.size <= max_size and len(seen) < _MAX_IRREPS:

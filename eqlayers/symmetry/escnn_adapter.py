@@ -33,7 +33,7 @@ class EscnnGroup(Group):
         self.public = group
 
     @cached_property
-    def public(self) -> Any:  # type: ignore[override]
+    def public(self) -> Any:
         kind, keys = self._recipe
         return import_module("escnn.group").groups_dict[kind]._generator(**keys)
 

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from . import actions
 from .field import MAX_FIELD_SIZE, Field
-from .group import MatrixGroup, generator_for
 from .matrices import EXACT, ROUNDING, Array, distance, permutation_matrix, polar
+from .matrix_group import MatrixGroup, generator_for
 from .permutations import Enumeration, enumerate_from, fixed_elements, nearest, random_elements
 from .representation import Representation
 from .stabilizer_chain import StabilizerChain

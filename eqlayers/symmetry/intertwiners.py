@@ -31,7 +31,7 @@ def average(rho: Sequence[Any], copies: Array, sigma: Sequence[Array] | Array) -
         before = copies
         for r, s in zip(rho, sigma):
             copies = (copies + moved(r, copies, s)) / 2
-        change = float(np.linalg.norm(copies - before) / max(np.linalg.norm(copies), 1.0))
+        change = float(np.linalg.norm(copies - before)) / max(float(np.linalg.norm(copies)), 1.0)
         if change < 1e-15 or 0.99 * previous < change < 1e-3:  # Converged, or down at the input's noise.
             break
         previous = change

@@ -99,7 +99,7 @@ class StabilizerChain:
 
     def _sift(self, element: Array) -> tuple[Array, Word, int]:
         """Divide out one level after another: the residue, the word divided out and the level reached."""
-        word = []
+        word: Word = []
         inverse = np.empty_like(self._identity)
         for depth, level in enumerate(self._levels):
             if (point := int(element[depth])) not in level:

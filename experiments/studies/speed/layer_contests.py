@@ -23,9 +23,9 @@ def fields(group: Any, width: int, layout: str) -> list[Any]:
     if layout in ("regular", "standard"):
         field = getattr(group, f"{layout}_representation")
         return [field] * max(1, round(width / field.size))
-    if isinstance(group, eq.Group):
+    if hasattr(group, "has_order_at_most"):
         large = group.regular_representation if group.has_order_at_most(120) else group.standard_representation
-        kinds = [large, group.standard_representation, group.trivial_representation]  # type: ignore[attr-defined]
+        kinds = [large, group.standard_representation, group.trivial_representation]
     else:
         vector = getattr(group, "standard_representation", None) or max(group.irreps(), key=lambda irrep: irrep.size)
         kinds = [group.regular_representation, vector, group.trivial_representation]

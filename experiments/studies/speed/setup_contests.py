@@ -36,7 +36,7 @@ def construction(setting: Setting, group: str, width: int) -> Contest:
     ours = fields(peers.our_group(group), width, "regular")
     size = sum(field.size for field in ours)
     jobs: dict[str, Job] = {
-        OURS: lambda: eq.EquivLinear(*[eq.direct_sum(ours)] * 2),
+        OURS: lambda: eq.EquivLinear(eq.direct_sum(ours), eq.direct_sum(ours)),
         "torch": partial(nn.Linear, size, size),
     }
     if theirs := peers.escnn_group(group):
@@ -49,13 +49,14 @@ def construction(setting: Setting, group: str, width: int) -> Contest:
 
 def basis_map(setting: Setting, group: str, width: int, direction: str) -> Contest:
     """`synthesis` or `projection`, beside the copy of one dense matrix, which bounds both."""
-    bases = {OURS: eq.GroupHomomorphismBasis(*[representation(group, width)] * 2)}
+    rep = representation(group, width)
+    bases = {OURS: eq.GroupHomomorphismBasis(rep, rep)}
     if peers.has("symm_learning"):
         theirs = peers.symm_sum(fields(peers.escnn_group(group), width, "regular"))
         bases["symm_learning"] = peers.load("symm_learning.representation_theory").GroupHomomorphismBasis(
             theirs, theirs
         )
-    coefficients, matrix = setting.randn(bases[OURS].dim), setting.randn(*[bases[OURS].in_rep.size] * 2)
+    coefficients, matrix = setting.randn(bases[OURS].dim), setting.randn(rep.size, rep.size)
     jobs: dict[str, Job] = {"torch": matrix.clone}
     for name, basis in bases.items():
         weight = setting.place(basis)(coefficients)

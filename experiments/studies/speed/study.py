@@ -55,7 +55,7 @@ def run_study(
                 print(f"{case}: " + ", ".join(f"{row['rival']} {row['ms']:.3g} ms" for row in measured), flush=True)
     finally:
         torch.set_num_threads(before[0])
-        torch.backends.mkldnn.enabled = before[1]  # type: ignore[assignment]
+        torch.backends.mkldnn.enabled = before[1]
     table = pd.DataFrame(rows).drop_duplicates(["case", "rival"])
     summary = _summary(table)
     missed = table.loc[table.speedup < table.target, ["case", "rival", "speedup", "target"]]

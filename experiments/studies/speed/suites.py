@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from .timing import Contest, Setting
 Cases = Iterator[tuple[str, Callable[[Setting], Contest]]]
 
 
-def _linear(group: str, width: int, batch: int = 256, note: str = "", **options: object) -> tuple[str, Callable]:
+def _linear(group: str, width: int, batch: int = 256, note: str = "", **options: Any) -> tuple[str, Callable]:
     shape = f"{width} to {options['out_width']}" if "out_width" in options else width
     name = f"linear {group} {options.get('layout', 'regular')} n={shape} batch={batch}{note}"
     return name, partial(layers.linear, group=group, width=width, batch=batch, **options)

@@ -1,0 +1,58 @@
+"""The benchmark runs and checks what it times. No test depends on a time."""
+
+import json
+
+import pandas as pd
+import pytest
+import torch
+
+import eqlayers as eq
+from eqlayers.experiments.cli import main
+from eqlayers.experiments.studies.speed import layer_contests as layers
+from eqlayers.experiments.studies.speed import setup_contests
+from eqlayers.experiments.studies.speed.suites import SUITES
+from eqlayers.experiments.studies.speed.timing import OURS, Setting, peak_megabytes
+
+CPU = Setting(torch.device("cpu"), torch.float32)
+
+
+def test_the_study_writes_its_results(tmp_path):
+    options = "study.suites=[random] study.random_cases=2 study.random_max_width=32 study.seconds=0 study.device=cpu"
+    main(["study=speed", *options.split(), "logger=none", f"hydra.run.dir={tmp_path}"])
+    table = pd.read_csv(tmp_path / "timings.csv")
+    assert table.case.nunique() == 2 and {OURS, "torch"} <= set(table.rival)
+    assert len(json.loads((tmp_path / "metrics.json").read_text())) == len(table)
+    assert (tmp_path / "speed.png").stat().st_size > 0
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_every_kind_of_contest_runs():
+    contests = [
+        layers.linear(CPU, "D4", 32, 4, from_escnn=True, train=False),
+        layers.spherical(CPU, 2, 4),
+        *(layers.mlp(CPU, 16, 4, mode=mode) for mode in ("train", "frozen")),
+        *(layers.attention(CPU, 64, 2, 3, whole_layer=whole) for whole in (False, True)),
+        *(layers.small_layer(CPU, kind, 22, "mixed") for kind in layers.SMALL_LAYERS),
+        layers.adam_step(CPU, "C2", 8, "dense"),
+        setup_contests.construction(CPU, "D4", 16),
+        *(setup_contests.basis_map(CPU, "D4", 16, direction) for direction in ("synthesis", "projection")),
+        setup_contests.epoch(CPU, 8, 2),
+    ]
+    for contest in contests:
+        assert {OURS, "torch"} <= contest.jobs.keys()
+        for job in contest.jobs.values():
+            job()
+    assert contests[0].flop_bound == pytest.approx(64 / 12)
+    assert all(list(suite()) for suite in SUITES.values())
+
+
+def test_a_wrong_layer_is_not_timed():
+    rep = layers.representation("D4", 16)
+    layer = eq.EquivLinear(rep, rep, storage="dense")
+    layer.weight.data.normal_()
+    with pytest.raises(RuntimeError, match="differs from its dense form"):
+        layers.checked(layer, torch.randn(4, 16))
+
+
+def test_peak_memory_counts_what_is_held_at_once():
+    assert peak_megabytes(lambda: [torch.ones(2**18).sum() for _ in range(3)], CPU) == pytest.approx(1, abs=0.01)

@@ -1,0 +1,81 @@
+import copy
+import math
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+from zoo import MODULES, build, group, layer_rep
+
+import eqlayers as eq
+
+
+def test_it_judges_by_the_representations_that_it_is_given():
+    rep, other = (group(name).regular_representation for name in ("D4", "C8"))
+    layer = eq.EquivLinear(rep, rep)
+    assert eq.equivariance_error(layer) < 1e-6 < 0.1 < eq.equivariance_error(layer, other, other)
+    with pytest.raises(AssertionError, match="EquivLinear is not equivariant"):
+        eq.assert_equivariant(layer, other, other)
+
+
+def test_the_error_is_relative():
+    flip = group("C2").standard_representation
+    assert eq.equivariance_error(lambda x: 1e-9 * x.abs(), flip, flip) == pytest.approx(2)
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+def test_output_that_is_not_finite_fails(bad):
+    rep = layer_rep("mixed")
+    assert eq.equivariance_error(lambda x: x * bad, rep, rep) == math.inf
+    with pytest.raises(AssertionError, match="not finite"):
+        eq.assert_equivariant(lambda x: x * bad, rep, rep, tolerance=1e9)
+
+
+@pytest.mark.parametrize("check", [eq.equivariance_error, eq.equivariance_report])
+def test_the_module_and_the_random_state_are_left_alone(check):
+    model = eq.EquivMLP(layer_rep("mixed"), layer_rep("mixed"), [12], norm="batch", dropout=0.5)
+    state, random = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    check(model)
+    assert_close(model.state_dict(), state, rtol=0, atol=0)
+    assert torch.equal(torch.get_rng_state(), random)
+    assert all(m.training and not m._forward_hooks for m in model.modules())
+    assert all(p.grad is None for p in model.parameters())
+
+
+def test_several_inputs_token_axes_and_tuple_outputs():
+    V = group("O3").standard_representation
+    inputs = (torch.randn(2, 5, 3), torch.randn(2, 5, 3), torch.rand(2, 5, 1))
+
+    def function(a, b, weight):
+        return weight * torch.linalg.cross(a, b), a @ b.mT
+
+    assert eq.equivariance_error(function, (V, V, None), V.group.pseudovector_representation, inputs=inputs) < 1e-5
+    assert eq.equivariance_error(function, (V, V, None), V, inputs=inputs) > 1
+    assert eq.equivariance_error(lambda x: (x, x), V, V) > 0.5
+
+
+def test_errors_name_their_cause():
+    rep = layer_rep("mixed")
+    with pytest.raises(ValueError, match="Pass in_rep and out_rep"):
+        eq.equivariance_error(nn.ReLU())
+    with pytest.raises(ValueError, match=r"output has shape \(16, 2\)"):
+        eq.equivariance_error(lambda x: x[:, :2], rep, rep)
+
+
+@pytest.mark.parametrize("case", MODULES)
+def test_the_report_clears_every_module(case):
+    report = eq.equivariance_report(build(case, layer_rep("O3")))
+    assert report.first_broken is None and all(row.error < 1e-5 for row in report.rows)
+
+
+def test_the_report_points_at_the_first_broken_layer():
+    rep = layer_rep("mixed")
+    encoder = eq.EquivTransformerEncoderLayer(rep, 2, 12)
+    model = nn.Sequential(eq.EquivLinear(rep, rep), nn.Identity(), encoder, nn.Dropout(), eq.EquivLinear(rep, rep))
+    assert eq.equivariance_report(model).first_broken == "3"
+    encoder.norm1 = nn.LayerNorm(rep.size)
+    report = eq.equivariance_report(model, inputs=torch.randn(2, 5, rep.size))
+    assert report.first_broken == "2.norm1"
+    assert [line.split()[0] for line in str(report).splitlines() if "<-" in line] == ["2.norm1"]
+    mismatched = nn.Sequential(eq.EquivLinear(rep, rep), eq.EquivLinear(rep[::-1], rep))
+    assert eq.equivariance_report(mismatched).first_broken == "1"
