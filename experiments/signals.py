@@ -47,6 +47,7 @@ class SignalProbe:
     Attributes:
         totals: `(rows, 2)`, a sum of squares and a count. Its shape follows from the model alone, so the
             totals of several processes can be added.
+        depths: Each layer's place in the order of the first calls, from 1.
     """
 
     def __init__(self, model: nn.Module) -> None:
@@ -57,6 +58,7 @@ class SignalProbe:
         self._names = irrep_names(*self._reps.values())
         keys = list(product(self._layers, DIRECTIONS, [OVERALL, *self._names.values()]))
         self._rows = {key: row for row, key in enumerate(keys)}
+        self.depths: dict[str, int] = {}
         self.totals = torch.zeros(len(keys), 2, dtype=torch.float64, device="cpu")
 
     @contextmanager
@@ -75,6 +77,7 @@ class SignalProbe:
     def _watch(self, name: str, loss_scale: float, layer: nn.Module, inputs: Any, output: Tensor) -> Tensor:
         if not torch.is_grad_enabled():
             return output
+        self.depths.setdefault(name, len(self.depths) + 1)
         self._add(name, "forward", 1.0, output)
         if output.requires_grad:
             # The output may be a view, whose hook an in-place activation would drop.

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 # Okabe and Ito's colours, which readers with a colour deficiency can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000", "#999999")
@@ -47,6 +48,15 @@ def curve(axes: Axes, table: pd.DataFrame, x: str, y: str, *, band: bool = True,
         axes.fill_between(mean.index, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
     if mean.notna().any():
         axes.set_yscale("log")
+
+
+def decimal_ticks(axes: Axes) -> None:
+    """On a log axis of up to three decades, label 1, 2 and 5 of each, so that values can be read off."""
+    low, high = axes.get_ylim()
+    if axes.get_yscale() == "log" and high < 1e3 * low:
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=12))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(NullFormatter())
 
 
 def legend(figure: Figure, title: str | None = None) -> None:

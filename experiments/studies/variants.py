@@ -41,11 +41,11 @@ def with_depth(cfg: DictConfig, depth: int | None, option: str) -> DictConfig:
     if depth is None:
         return cfg
     require_count(f"study.{option}", depth)
-    if OmegaConf.is_list(cfg.model.get("hidden")):
+    if OmegaConf.is_list(cfg.model.get("hidden")) and cfg.model.hidden:
         return varied(cfg, {"model.hidden": list(islice(cycle(cfg.model.hidden), depth))})
     if "num_layers" in cfg.model:
         return varied(cfg, {"model.num_layers": depth})
-    raise InputError(f"The model has no list `hidden` and no `num_layers` to vary. Set study.{option}=null.")
+    raise InputError(f"The model has no `hidden` widths and no `num_layers` to vary. Set study.{option}=null.")
 
 
 def make_network(cfg: DictConfig, task: Task) -> nn.Module:
@@ -73,11 +73,12 @@ class Models:
         self._is_given = "baseline" in cfg
         self._plain = to_plain(cfg.baseline if self._is_given else configure("model=plain_mlp").model)
 
-    def make(self, name: str, cfg: DictConfig, task: Task) -> tuple[DictConfig, nn.Module]:
+    def make(self, name: str, cfg: DictConfig, task: Task, depth: int | None = None) -> tuple[DictConfig, nn.Module]:
         """The config to train with, and the untrained network."""
         if name in BASELINES:
             model = self._plain if self._is_given else self._plain | _shape(cfg, task)
             cfg = varied(cfg, {"model": model, "augment": name == "augmented"})
+        cfg = with_depth(cfg, depth, "depths")
         network = make_network(cfg, task)
         return cfg, eq.convert_storage(network, name) if name in STORAGES else network
 

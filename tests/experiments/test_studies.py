@@ -90,6 +90,13 @@ def test_the_prediction_follows_each_irrep_of_a_partly_reached_field():
         assert found.to_dict() == pytest.approx(expected, rel=0.1, abs=1e-9)
 
 
+def test_the_prediction_knows_that_copies_of_one_vector_are_parallel():
+    vector = eq.groups.orthogonal(3).standard_representation
+    x = torch.randn(5, 3)
+    y = ideal_twin(eq.EquivLinear(vector, 4 * vector))(x).view(5, 4, 3)
+    assert torch.linalg.cross(y, x[:, None].expand_as(y)).abs().max() < 1e-4 < y.abs().mean()
+
+
 def test_equivariance_holds_except_for_the_controls(study):
     options = ["study.groups=[so3]", "study.depths=[1,3]", "study.seeds=1", "study.every_n_steps=4"]
     tables = study("equivariance", *options, figures=2)
@@ -146,14 +153,19 @@ def test_time_ratios_survive_a_machine_that_slows_down():
 
 
 def test_sample_efficiency_reports_what_single_runs_give(study, tiny):
-    tables = study("sample_efficiency", "study.sizes=[8,32]", "study.seeds=2", "seed=5", figures=1)
-    runs = tables["runs"].set_index(["model", "train_size", "seed"]).sort_index()
-    assert len(runs) == 12 and (runs["train_seconds"] > 0).all()
+    options = ["study.sizes=[8,32]", "study.seeds=2", "seed=5", "study.lr_factors=[0.5,2]"]
+    runs = study("sample_efficiency", *options, figures=1)["runs"]
+    runs = runs.set_index(["model", "train_size", "seed", "lr"]).sort_index()
+    assert len(runs) == 24 and (runs["train_seconds"] > 0).all()
     singles = {"equivariant": [], "plain": ["model=plain_mlp"], "augmented": ["model=plain_mlp", "augment=true"]}
+    rate = runs.index[-1][-1]
+    assert rate == 2 * configure().optimizer.lr
     for name, overrides in singles.items():
-        single = fit(configure(*tiny, *SMALL, *overrides, "task.train_size=8", "seed=6"))
-        assert runs["test_mse"][name, 8, 6] == pytest.approx(single.metrics["test/mse"], rel=1e-9)
-    assert metrics()["plain/32/test_mse"] == pytest.approx(runs["test_mse"]["plain", 32].mean())
+        single = fit(configure(*tiny, *SMALL, *overrides, "task.train_size=8", "seed=6", f"optimizer.lr={rate}"))
+        assert runs["test_mse"][name, 8, 6, rate] == pytest.approx(single.metrics["test/mse"], rel=1e-9)
+    by_seed = [runs.loc["plain", 32, seed] for seed in (5, 6)]
+    validated = [table["test_mse"][table["val_loss"].idxmin()] for table in by_seed]
+    assert metrics()["plain/32/test_mse"] == pytest.approx(np.mean(validated))
 
 
 def test_sample_efficiency_on_a_table_with_another_baseline(robot, refusal):

@@ -15,7 +15,7 @@ from ...options import build, configure, require_count, to_plain
 from ...run import Run
 from ...training import fit, make_task
 from ..results import flatten, publish
-from ..variants import STORAGES, Models, progress, require_list, require_number, seeded, varied, with_depth
+from ..variants import STORAGES, Models, progress, require_list, require_number, seeded, varied
 from . import figures
 from .layers import layer_errors
 
@@ -43,15 +43,14 @@ def run_study(
         if values:
             require_list(option, values)
     configs, task, makers = seeded(cfg, seeds), make_task(cfg), Models(cfg)
-    deepened = [(depth, with_depth(config, depth, "depths")) for depth in depths or () for config in configs]
     names, reps = [*storages, "plain"], {"in_rep": task.in_rep, "out_rep": task.out_rep}
     fields = [task.in_rep, *map(_standard_representation, groups or ())]
 
     rows: dict[str, list[dict[str, Any]]] = {"layers": [], "depth": [], "training": []}
     for field, config in progress(cfg, product(fields, configs), "Layers"):
         rows["layers"] += layer_errors(field, storages, dtypes, config.seed)
-    for (depth, config), name, dtype in progress(cfg, product(deepened, names, dtypes), "Depths"):
-        network = makers.make(name, config, task)[1].to(getattr(torch, dtype)).eval()
+    for depth, config, name, dtype in progress(cfg, product(depths or (), configs, names, dtypes), "Depths"):
+        network = makers.make(name, config, task, depth)[1].to(getattr(torch, dtype)).eval()
         error = eq.equivariance_error(network, **reps)
         rows["depth"].append({"model": name, "dtype": dtype, "depth": depth, "seed": config.seed, "error": error})
     for config, name, dtype in progress(cfg, product(configs, names, dtypes), "Training"):

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ...signals import DIRECTIONS, OVERALL
-from ..charts import MODEL_STYLES, PALETTE, curve, legend, panels, spread_note
+from ..charts import MODEL_STYLES, PALETTE, curve, decimal_ticks, legend, panels, spread_note
 
 _PREDICTED: dict[str, Any] = {"band": False, "linestyle": "--", "linewidth": 1.2}
 _SOURCES: dict[str, dict[str, Any]] = {
@@ -56,6 +56,7 @@ def training(history: pd.DataFrame, group: str) -> Figure:
     for (scheme, table), color, marker in zip(history.groupby("scheme", sort=False), PALETTE, "os^DvP"):
         curve(grid[0, 0], table, "step", "val/loss", label=scheme, color=color, marker=marker)
     grid[0, 0].set(xlabel="Optimizer step", ylabel="Validation loss")
+    decimal_ticks(grid[0, 0])
     legend(figure)
     return figure
 

@@ -23,32 +23,31 @@ def plain_twin(network: nn.Module) -> nn.Module:
 
 
 def ideal_twin(network: nn.Module) -> nn.Module:
-    """The same network with each linear layer replaced by Gaussian noise of the variance that it should give.
+    """The same network with each linear layer replaced by Gaussian noise of the covariance that it should give.
 
     This is the mean-field recursion, irrep by irrep, with the integrals over the nonlinearities done by sampling.
+    Like that theory, it takes samples to be independent of each other, and gradients of the forward pass.
     """
     twin = copy.deepcopy(network)
     for layer in equivariant_layers(twin):
-        layer.forward = partial(_Noise.apply, layer.basis.Q_in_inv, variances(layer), layer.basis.Q_out)  # type: ignore[method-assign]
+        layer.forward = partial(_Noise.apply, layer.basis, _deviations(layer))  # type: ignore[method-assign]
     return twin
 
 
-def variances(layer: eq.EquivLinear) -> Tensor:
-    """`(out, in)`: how much of each input coordinate's square an output coordinate gets, both isotypic.
+def _deviations(layer: eq.EquivLinear) -> Tensor:
+    """The standard deviation of the coefficients that feed each isotypic output coordinate.
 
-    By Schur's lemma an irrep feeds only itself. On white input, a field that is reached gets in all what
-    torch's scheme gives a dense layer.
+    On white input, a field that is reached should get in all what torch's scheme gives a dense layer.
     """
-    basis = layer.basis
-    shares = np.zeros((layer.out_features, layer.in_features))
+    basis, fan_in = layer.basis, np.zeros(layer.out_features)
     for block in basis.iso_blocks.values():
-        shares[block["out_slice"], block["in_slice"]] = 1 / (block["mul_in"] * block["irrep_dim"])
+        fan_in[block["out_slice"]] = block["mul_in"] * block["dim_endo_basis"]
     overlap = basis.out_rep.change_of_basis**2
-    reached = overlap @ shares.sum(axis=1)
+    reached = overlap @ (fan_in > 0)
     for run in basis.out_rep.runs:
         reached[run.index] = reached[run.index].mean(axis=1, keepdims=True)
     dense = _torch_weight(layer)
-    return dense.new_tensor(shares / np.maximum(reached @ overlap, 1e-12)[:, None]) * dense.square().sum(1).mean()
+    return (dense.square().sum(1).mean() / dense.new_tensor(fan_in * (reached @ overlap)).clamp(min=1e-12)).sqrt()
 
 
 def _torch_weight(layer: eq.EquivLinear) -> Tensor:
@@ -58,15 +57,28 @@ def _torch_weight(layer: eq.EquivLinear) -> Tensor:
 
 class _Noise(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, Q_in_inv: Tensor, shares: Tensor, Q_out: Tensor, x: Tensor) -> Tensor:
-        ctx.save_for_backward(Q_in_inv, shares, Q_out)
-        return _draw((x @ Q_in_inv.T).square() @ shares.T) @ Q_out.T
+    def forward(ctx: Any, basis: eq.GroupHomomorphismBasis, deviations: Tensor, x: Tensor) -> Tensor:
+        ctx.basis, ctx.deviations, ctx.tensors = basis, deviations, basis.tensor_cache
+        y = _mix(basis, ctx.tensors, x @ ctx.tensors.Q_in_inv.T, "in", "out")
+        return (y * deviations) @ ctx.tensors.Q_out.T
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, None, None, Tensor]:
-        Q_in_inv, shares, Q_out = ctx.saved_tensors
-        return None, None, None, _draw((gradient @ Q_out).square() @ shares) @ Q_in_inv
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, None, Tensor]:
+        x = _mix(ctx.basis, ctx.tensors, (gradient @ ctx.tensors.Q_out) * ctx.deviations, "out", "in")
+        return None, None, x @ ctx.tensors.Q_in_inv
 
 
-def _draw(variance: Tensor) -> Tensor:
-    return torch.randn_like(variance) * variance.sqrt()
+def _mix(
+    basis: eq.GroupHomomorphismBasis, tensors: eq.IsotypicTensorCache, x: Tensor, source: str, target: str
+) -> Tensor:
+    """Each copy of an irrep in the target as a standard normal combination of its copies in the source."""
+    result = x.new_zeros(*x.shape[:-1], getattr(basis, f"{target}_rep").size)
+    for irrep, block in basis.iso_blocks.items():
+        size = block["irrep_dim"]
+        copies = x[..., block[f"{source}_slice"]].unflatten(-1, (-1, size))
+        turned = torch.einsum("sab,...mb->...sma", tensors.endo_basis_flat[irrep].view(-1, size, size), copies)
+        # The triangular factor has the same Gram matrix in a few rows, so it needs few random numbers.
+        factor = torch.linalg.qr(turned.flatten(-3, -2), mode="r").R
+        noise = torch.randn(*x.shape[:-1], block[f"mul_{target}"], factor.shape[-2])
+        result[..., block[f"{target}_slice"]] = (noise @ factor).flatten(-2)
+    return result

@@ -92,7 +92,7 @@ def second_moments(network: nn.Module, task: Task) -> pd.DataFrame:
         output = network(torch.randn(SAMPLES, task.in_rep.size, requires_grad=True))
         output.backward(torch.randn_like(output))
     table = pd.DataFrame(probe.moments()).rename(columns={"value": "second_moment"})
-    return table.assign(depth=pd.factorize(table["layer"])[0] + 1)
+    return table.assign(depth=table["layer"].map(probe.depths))
 
 
 def judge(moments: pd.DataFrame, training: pd.DataFrame, max_drift: float, max_mismatch: float) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..charts import MODEL_STYLES, curve, legend, panels, spread_note
+from ..charts import MODEL_STYLES, curve, decimal_ticks, legend, panels, spread_note
 
 
 def training(history: pd.DataFrame, distance: pd.DataFrame, group: str) -> Figure:
@@ -23,6 +23,7 @@ def training(history: pd.DataFrame, distance: pd.DataFrame, group: str) -> Figur
         axes.set_ylabel(label)
     grid[0, 1].sharey(grid[0, 0])
     grid[0, 0].autoscale()
+    decimal_ticks(grid[0, 0])
     for axes in grid[1]:
         axes.set_xlabel("Optimizer step")
     legend(figure)
