@@ -45,7 +45,7 @@ def plot_weight(source: Source, weight: Tensor | None = None, *, figure: Figure 
         raise ValueError(f"Expected a weight of shape {shape}, got {received}. Pass one, such as basis(coefficients).")
     matrices = _both_ways(basis, weight)
     figure = _sized(figure, 9.0, 1.0 + 3.4 * _aspect(basis))
-    user, isotypic = figure.subplots(1, 2)
+    user, isotypic = figure.subplots(1, 2, gridspec_kw={"wspace": 0.06})
     for axes, matrix in zip((user, isotypic), matrices):
         image = _draw(axes, basis, matrix, np.abs(matrices).max())
     user.set(title="Your coordinates: $W$", xlabel="Input coordinate", ylabel="Output coordinate")
@@ -125,7 +125,9 @@ def _sized(figure: Figure | None, width: float, height: float) -> Figure:
 def _draw(axes: Axes, basis: eq.GroupHomomorphismBasis, matrix: np.ndarray, limit: float) -> AxesImage:
     axes.set_box_aspect(_aspect(basis))
     axes.grid(False)
-    return axes.imshow(matrix, cmap="RdBu_r", vmin=-(limit or 1), vmax=limit or 1, aspect="auto")
+    return axes.imshow(
+        matrix, cmap="RdBu_r", vmin=-(limit or 1), vmax=limit or 1, aspect="auto", interpolation="nearest"
+    )
 
 
 def _outline_blocks(axes: Axes, basis: eq.GroupHomomorphismBasis) -> None:

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from lightning import LightningModule, Trainer
+from lightning.fabric.plugins.environments.lightning import find_free_network_port
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins import MixedPrecision
 from torch import nn
@@ -109,11 +110,11 @@ class BrokenOnOneRank(nn.Module):
         return x * torch.arange(REP.size) if torch.distributed.get_rank() else x
 
 
-def train_in_two_processes():
+def train_as_one_of_two(rank, port):
+    os.environ.update(LOCAL_RANK=str(rank), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
     project, monitors = Project(), (SignalMonitor(2), EquivarianceMonitor(2))
     project.extra = BrokenOnOneRank()
     # The sampler would shuffle. Without it, each process takes every other row.
-    rank = int(os.environ.get("LOCAL_RANK", 0))
     options = {"devices": 2, "strategy": "ddp", "use_distributed_sampler": False}
     train(project, *monitors, batch_size=4, x=X[rank::2], y=Y[rank::2], **options)
     Path(f"{rank}.json").write_text(json.dumps([monitor.history for monitor in monitors]))
@@ -170,4 +171,5 @@ def test_a_failed_step_leaves_no_hook():
 
 
 if __name__ == "__main__":
-    train_in_two_processes()
+    # Forking spares each process the imports.
+    torch.multiprocessing.start_processes(train_as_one_of_two, (find_free_network_port(),), 2, start_method="fork")

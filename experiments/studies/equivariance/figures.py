@@ -18,13 +18,12 @@ def by_layer(errors: pd.DataFrame, tolerance: dict[str, float]) -> Figure:
     for axes, (dtype, table) in zip(grid.flat, errors.groupby("dtype", sort=False)):
         worst = table.pivot_table("error", "layer", "group", aggfunc="max", sort=False)
         relative = (worst / tolerance[dtype]).fillna(0).clip(*_SCALE)
-        image = axes.imshow(relative, norm=LogNorm(*_SCALE), cmap="coolwarm", aspect="auto", alpha=0.7)
+        image = axes.imshow(relative, norm=LogNorm(*_SCALE), cmap="coolwarm", aspect="auto", alpha=0.55)
         for (row, column), error in np.ndenumerate(worst):
-            text = f"{error:.0e}".replace("e-0", "e-") if 0 < error < 0.1 else f"{error:.2g}"
-            axes.text(column, row, text, ha="center", va="center", size=8)
+            axes.text(column, row, _short(error), ha="center", va="center", size=8)
         axes.set_xticks(range(worst.shape[1]), worst.columns, rotation=30, ha="right", rotation_mode="anchor")
         axes.set_yticks(range(worst.shape[0]), worst.index)
-        axes.set_title(f"{dtype}, tolerance {tolerance[dtype]:g}")
+        axes.set_title(f"{dtype}, tolerance {_short(tolerance[dtype])}")
         axes.grid(False)
     figure.colorbar(image, ax=grid, label="Error / tolerance", extend="both", aspect=30)
     return figure
@@ -52,3 +51,7 @@ def of_model(tables: dict[str, pd.DataFrame], tolerance: dict[str, float], group
     grid[0, 0].set_ylabel("Relative error")
     legend(figure)
     return figure
+
+
+def _short(error: float) -> str:
+    return f"{error:.0e}".replace("e-0", "e-") if 0 < error < 0.1 else f"{error:.2g}"
