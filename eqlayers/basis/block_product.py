@@ -136,7 +136,7 @@ class BlockProduct:
                 bias = self._assemble(
                     [t.analyze(b) for t, b in zip(self.outputs, self.out_grouping.split(bias))], False
                 )
-            y = y + bias.type_as(y)
+            y = y + (bias.to(y.dtype) if isinstance(y, Tensor) and y.dtype != bias.dtype else bias)  # For autocast.
         return with_last(y, x, self._out_size)
 
     def _assemble(self, spectra: list[list[Tensor]], rotate: bool) -> Tensor:

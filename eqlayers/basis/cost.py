@@ -4,9 +4,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from .block_product import BlockProduct
 from .layout import Layout
+from .precision import matmul_is_reduced
 from .synthesis import IndexedSynthesis, Synthesis
 
 
@@ -61,14 +64,27 @@ def block_work(layout: Layout, product: BlockProduct) -> Work:
     )
 
 
-# Least-squares fits to timings of random layers in float32: one thread of a server CPU, and an H100.
-PRICES = {"cpu": Work(20, 1.4e-3, 4.5e-3, 3.1e-3, 9.4e-5), "cuda": Work(30, 2e-5, 2e-5, 1e-5, 1.2e-7)}
+# Fits to timings of random layers: one thread of a server CPU, and an H100 without and with tensor cores.
+PRICES = {
+    "cpu": Work(20, 1.4e-3, 4.5e-3, 3.1e-3, 9.4e-5),
+    "gpu": Work(100, 8e-6, 8e-6, 1.9e-5, 1.05e-7),
+    "tensor cores": Work(100, 8e-6, 8e-6, 1.5e-5, 8e-9),
+}
+
+EVERY_BATCH = 2**62
 
 
-def faster_batches(first: Work, second: Work, price: Work) -> tuple[float, float]:
-    """The range of batch sizes at which the first is the cheaper."""
+def hardware(like: Tensor) -> str:
+    """The key of `PRICES` for products with this tensor."""
+    if like.is_cpu:
+        return "cpu"
+    is_fast = like.dtype.itemsize == 2 or (like.dtype == torch.float32 and matmul_is_reduced(like))
+    return "tensor cores" if is_fast else "gpu"
+
+
+def faster_batches(first: Work, second: Work, price: Work) -> tuple[int, int]:
+    """The half-open range of batch sizes at which the first is the cheaper."""
     extra = (np.array(first) - np.array(second)) * np.array(price)
-    fixed, per_sample = float(extra[:3].sum()), float(extra[3:].sum())
-    if per_sample == 0:
-        return (0, math.inf) if fixed < 0 else (0, 0)
-    return (-fixed / per_sample, math.inf) if per_sample < 0 else (0, -fixed / per_sample)
+    fixed, per_sample = float(extra[:3].sum()), float(extra[3:].sum()) or 1e-300
+    crossing = math.ceil(min(max(-fixed / per_sample, 0), EVERY_BATCH))
+    return (crossing, EVERY_BATCH) if per_sample < 0 else (0, crossing)

@@ -1,6 +1,5 @@
 """`GroupHomomorphismBasis`: the one object that knows what a coefficient means."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from ..symmetry.matrices import Array, distance
 from ..symmetry.representation import check_same_group
 from .block_product import BlockProduct
 from .constants import Device, ModuleWithConstants
-from .cost import PRICES, block_work, dense_work, faster_batches, stored_work
+from .cost import EVERY_BATCH, PRICES, block_work, dense_work, faster_batches, hardware, stored_work
 from .initialization import initial_coefficients
 from .layout import Layout, Side
 from .precision import at_full_precision
@@ -24,7 +23,7 @@ MAX_STACK_ENTRIES = 2**27
 """The largest `basis_elements` that `memory_heavy` builds: 512 MiB in float32, and 1 GiB for its master."""
 
 TYPICAL_BATCH = 256
-"""Stands in for the batch size where a traced graph must serve every size."""
+"""Stands in for the batch size where an exported graph must serve every size."""
 
 
 class IsotypicTensorCache(NamedTuple):
@@ -189,19 +188,15 @@ class GroupHomomorphismBasis(ModuleWithConstants):
 
     def choose_path(self, x: Tensor) -> str:
         """`"block"` or `"dense"`: the way that `linear` takes for this input."""
-        traced = isinstance(x, torch.fx.Proxy) or torch.compiler.is_compiling()
-        batch = TYPICAL_BATCH if traced else x.numel() // self.in_rep.size
-        low, high = self._block_batches[self._device_kind()]
+        batch = TYPICAL_BATCH if torch.compiler.is_exporting() else x.numel() // self.in_rep.size
+        low, high = self._block_batches[hardware(x)]
         return "block" if low <= batch < high else "dense"
 
     def block_beats_stored_matrix(self) -> bool:
         """Whether the block product is faster at every batch size than a matrix that costs nothing to form."""
         work = block_work(self.layout, self.block_product), stored_work(self.layout)
-        low, high = faster_batches(*work, PRICES[self._device_kind()])
-        return low <= 1 and high == math.inf
-
-    def _device_kind(self) -> str:
-        return "cpu" if self._template.is_cpu else "cuda"
+        low, high = faster_batches(*work, PRICES[hardware(self._template)])
+        return low <= 1 and high == EVERY_BATCH
 
     def linear(self, x: Tensor, w_dof: Tensor, bias: Tensor | None = None, path: str = "auto") -> Tensor:
         """`F.linear(x, self(w_dof), bias)`, by the block product or by forming the matrix.

@@ -6,20 +6,25 @@ import torch
 from torch import Tensor
 
 
-def _matmul_is_reduced(device_type: str) -> bool:
+def _float32_is_reduced(device_type: str) -> bool:
     backend = torch.backends.cuda if device_type == "cuda" else torch.backends.mkldnn
     return backend.matmul.fp32_precision not in ("ieee", "none")
 
 
 # What `torch.compiler.assume_constant_result` does, without the second that importing the compiler takes.
-_matmul_is_reduced._dynamo_marked_constant = True  # type: ignore[attr-defined]
+_float32_is_reduced._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def matmul_is_reduced(x: Tensor) -> bool:
+    """Whether autocast or TF32 would round a float32 product on the device of `x`."""
+    kind = x.device.type
+    return kind in ("cpu", "cuda") and (torch.is_autocast_enabled(kind) or _float32_is_reduced(kind))
 
 
 def at_full_precision(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """`function(x)` in the dtype of `x`, computed with at least true float32 products."""
     if not x.is_floating_point():
         raise TypeError(f"Expected a real floating-point tensor, got {x.dtype}.")
-    kind = x.device.type
     # Autocast leaves float64 alone, and there is no per-call switch for TF32.
-    reduced = kind in ("cpu", "cuda") and (torch.is_autocast_enabled(kind) or _matmul_is_reduced(kind))
-    return function(x.to(torch.float64 if reduced else torch.promote_types(x.dtype, torch.float32))).to(x.dtype)
+    dtype = torch.float64 if matmul_is_reduced(x) else torch.promote_types(x.dtype, torch.float32)
+    return function(x) if dtype == x.dtype else function(x.to(dtype)).to(x.dtype)

@@ -78,7 +78,7 @@ def test_adam_reaches_the_constrained_optimum():
     layer, rep = dense_layer(bias=False, dtype=torch.float64), layer_rep("mixed")
     x, y = torch.randn(40, 12).double() * torch.linspace(0.5, 2, 12), torch.randn(40, 12).double()
     space = null_space_basis([(rep(g), rep(g)) for g in rep.group.generators])
-    best = space @ np.linalg.lstsq(np.kron(np.eye(12), x) @ space, y.T.flatten(), rcond=None)[0]
+    best = space @ np.linalg.lstsq(np.kron(np.eye(12), x.numpy()) @ space, y.numpy().T.ravel(), rcond=None)[0]
     optimizer = optim.Adam(layer.parameters(), lr=0.05)
     schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, 600)
     for _ in range(600):
