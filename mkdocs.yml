@@ -1,0 +1,35 @@
+site_name: eqlayers
+theme: {name: material, font: false}
+nav:
+  - index.md
+  - first-model.md
+  - symmetry.md
+  - basis.md
+  - storage.md
+  - initialization.md
+  - layers.md
+  - attention.md
+  - checking.md
+  - experiments.md
+  - own-data.md
+  - studies.md
+  - accuracy.md
+  - saving.md
+  - performance.md
+  - migrating.md
+  - api.md
+  - contributing.md
+validation: {anchors: warn, omitted_files: warn}
+markdown_extensions: [pymdownx.superfences, tables]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            heading_level: 3
+            merge_init_into_class: true
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
