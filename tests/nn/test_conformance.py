@@ -105,7 +105,8 @@ def test_compiles_as_one_graph_for_changing_batch_sizes(case, path):
 
 def test_exports_with_a_dynamic_batch(case, path):
     module = randomize(build(case, layer_rep("O3"))).eval()
-    batch = torch.export.Dim("batch")
+    # torch 2.11 cannot prove that min(10 * batch, 30 * batch) is 10 * batch, which a named Dim demands.
+    batch = torch.export.Dim("batch") if torch.__version__ >= "2.13" else torch.export.Dim.DYNAMIC
     example = inputs_for(module, 3, 5)
     exported = torch.export.export(module, example, dynamic_shapes=[{0: batch}] * len(example)).module()
     inputs = inputs_for(module, 8, 5)
