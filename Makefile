@@ -18,7 +18,7 @@ lint: $(VENV)/installed
 	$(BIN)/mypy eqlayers experiments
 
 docs: $(VENV)/installed
-	$(BIN)/mkdocs build --strict
+	$(BIN)/zensical build --strict
 
 # Without their dependency lists, which would pull in escnn's Fortran package.
 bench: $(VENV)/installed

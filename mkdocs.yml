@@ -1,5 +1,5 @@
 site_name: eqlayers
-theme: {name: material, font: false}
+theme: {font: false}
 nav:
   - index.md
   - first-model.md

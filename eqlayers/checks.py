@@ -35,7 +35,7 @@ def equivariance_error(
         inputs: An example input with any leading axes, or a tuple of arguments. By default, 16 random rows
             (or tokens) on the module's device and in its dtype.
 
-    Example:
+    Examples:
         >>> import torch, eqlayers as eq
         >>> rep = eq.groups.cyclic(3).standard_representation
         >>> eq.equivariance_error(lambda x: 2 * x, rep, rep) < 1e-6, eq.equivariance_error(torch.relu, rep, rep) > 0.1

@@ -23,7 +23,7 @@ def freeze(model: nn.Module) -> nn.Module:
     Weights are computed once. The copy exports to ONNX, and `torch.save` of it loads where neither eqlayers
     nor escnn is installed, as long as your own module classes are importable there.
 
-    Example:
+    Examples:
         >>> import torch, eqlayers as eq
         >>> rep = eq.groups.dihedral(4).standard_representation
         >>> model, x = eq.EquivMLP(rep, rep, hidden=[32]), torch.randn(5, 2)

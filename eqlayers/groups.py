@@ -1,6 +1,6 @@
 """Build a group: a named one, a product, a subgroup, or any compact group from its generators.
 
-Example:
+Examples:
     >>> import eqlayers as eq
     >>> eq.groups.product(eq.groups.dihedral(3), eq.groups.cyclic(2)).order()
     12
@@ -41,7 +41,7 @@ def from_generators(generators: Iterable[ArrayLike], name: str | None = None) ->
     In a permutation `p`, point `i` goes to `p[i]`. Rounded matrices (float32, four decimals) are polished
     to exact ones. The group is never enumerated, so it may be huge or infinite.
 
-    Example:
+    Examples:
         >>> import eqlayers as eq
         >>> eq.groups.from_generators([[[-0.5, -0.866], [0.866, -0.5]]]).order()
         3
@@ -123,7 +123,7 @@ def orthogonal(n: int) -> MatrixGroup:
 def product(*factors: MatrixGroup) -> MatrixGroup:
     """The direct product. Its elements are block diagonal, and its generators are the factors' in turn.
 
-    Example:
+    Examples:
         >>> import eqlayers as eq
         >>> S5, O3 = eq.groups.symmetric(5), eq.groups.orthogonal(3)
         >>> G = eq.groups.product(S5, O3)

@@ -62,7 +62,7 @@ def equivariance_report(
     The arguments are those of `assert_equivariant`. A module that declares no representations, such as
     `nn.ReLU`, is judged by those of the layers around it.
 
-    Example:
+    Examples:
         >>> import torch, eqlayers as eq
         >>> rep = 4 * eq.groups.cyclic(3).standard_representation
         >>> model = torch.nn.Sequential(eq.EquivLinear(rep, rep), torch.nn.ReLU(), eq.EquivLinear(rep, rep))

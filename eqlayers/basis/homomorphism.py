@@ -61,7 +61,7 @@ class GroupHomomorphismBasis(ModuleWithConstants):
     Raises:
         ValueError: If the groups differ. This error is an `AssertionError` too.
 
-    Example:
+    Examples:
         >>> import torch, eqlayers as eq
         >>> G = eq.groups.cyclic(4)
         >>> basis = eq.GroupHomomorphismBasis(2 * G.regular_representation, 3 * G.regular_representation)

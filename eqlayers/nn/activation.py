@@ -59,7 +59,7 @@ class EquivActivation(EquivModule):
         rep: How input and output `(..., rep.size)` transform.
         activation: A name such as `"relu"`, `"gelu"` or `"silu"`, or a pointwise module or function.
 
-    Example:
+    Examples:
         >>> import eqlayers as eq
         >>> G = eq.groups.orthogonal(3)
         >>> eq.assert_equivariant(eq.EquivActivation(G.trivial_representation + G.standard_representation))

@@ -38,7 +38,7 @@ class EquivMultiheadAttention(EquivModule):
         head_rep: The representation of one head.
         q_proj: The `EquivLinear` of the queries; `k_proj`, `v_proj` and `out_proj` are the others.
 
-    Example:
+    Examples:
         >>> import torch, eqlayers as eq
         >>> G = eq.groups.orthogonal(3)
         >>> attention = eq.EquivMultiheadAttention(4 * G.trivial_representation + 4 * G.standard_representation, 2)

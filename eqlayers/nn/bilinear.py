@@ -32,7 +32,7 @@ class EquivBilinear(EquivModule):
         bias: Whether to add an invariant bias to the output.
         channels: The copies of each product. By default, at least 8, and about as wide as the widest side.
 
-    Example:
+    Examples:
         >>> import eqlayers as eq
         >>> G = eq.groups.orthogonal(3)
         >>> V = G.standard_representation

@@ -15,7 +15,7 @@ class EquivDropout(EquivModule):
 
     For a given random state this is exactly equivariant, which dropping single coordinates is not.
 
-    Example:
+    Examples:
         >>> import eqlayers as eq
         >>> eq.assert_equivariant(eq.EquivDropout(8 * eq.groups.cyclic(5).standard_representation, 0.5))
     """

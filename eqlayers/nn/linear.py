@@ -45,7 +45,7 @@ class EquivLinear(EquivModule):
     Attributes:
         basis: The `GroupHomomorphismBasis` of the weight.
 
-    Example:
+    Examples:
         >>> import torch, eqlayers as eq
         >>> G = eq.groups.dihedral(4)
         >>> layer = eq.EquivLinear(3 * G.standard_representation, 2 * G.standard_representation)

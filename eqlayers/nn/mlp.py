@@ -43,7 +43,7 @@ class EquivMLP(EquivModule):
     Attributes:
         layers: The `nn.Sequential` of all the layers.
 
-    Example:
+    Examples:
         >>> import torch, eqlayers as eq
         >>> G = eq.groups.orthogonal(3)
         >>> model = eq.EquivMLP(2 * G.standard_representation, G.trivial_representation, hidden=[64, 64])

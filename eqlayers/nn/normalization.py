@@ -51,7 +51,7 @@ class EquivLayerNorm(_Norm):
     Only a permutation field has a mean that the group leaves alone. A lone scalar beside other fields is
     counted with those, since centring would erase it. On trivial fields this is `nn.LayerNorm`.
 
-    Example:
+    Examples:
         >>> import eqlayers as eq
         >>> G = eq.groups.orthogonal(3)
         >>> eq.assert_equivariant(eq.EquivLayerNorm(4 * G.trivial_representation + G.standard_representation))
@@ -93,7 +93,7 @@ class EquivLayerNorm(_Norm):
 class EquivRMSNorm(_Norm):
     """`x / sqrt(mean(x ** 2) + eps)`, times one weight per field. On trivial fields this is `nn.RMSNorm`.
 
-    Example:
+    Examples:
         >>> import eqlayers as eq
         >>> eq.assert_equivariant(eq.EquivRMSNorm(4 * eq.groups.orthogonal(3).standard_representation))
     """
@@ -120,7 +120,7 @@ class EquivBatchNorm1d(_Norm):
     Those are the invariant part of the mean and one variance per field. Features are on the **last** axis,
     and all other axes are the batch. On trivial fields of shape `(batch, features)` this is `nn.BatchNorm1d`.
 
-    Example:
+    Examples:
         >>> import eqlayers as eq
         >>> eq.assert_equivariant(eq.EquivBatchNorm1d(4 * eq.groups.cyclic(3).regular_representation))
     """

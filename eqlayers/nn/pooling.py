@@ -18,7 +18,7 @@ class InvariantPool(EquivModule):
     further irrep. A norm is `sqrt(|x| ** 2 + eps ** 2) - eps`, which is smooth at zero. Fields keep their
     order, and `out_rep` is that many trivial fields.
 
-    Example:
+    Examples:
         >>> import torch, eqlayers as eq
         >>> G = eq.groups.orthogonal(2)
         >>> pool = eq.InvariantPool(G.standard_representation + G.trivial_representation)

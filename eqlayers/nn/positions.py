@@ -14,7 +14,7 @@ from .module import EquivModule, check_width
 class EquivPositionalEmbedding(EquivModule):
     """Adds a learned invariant vector for each position to tokens `(..., tokens, rep.size)`.
 
-    Example:
+    Examples:
         >>> import eqlayers as eq
         >>> rep = 4 * eq.groups.dihedral(4).regular_representation
         >>> eq.assert_equivariant(eq.EquivPositionalEmbedding(rep, max_len=32))
@@ -50,7 +50,7 @@ class EquivRotaryEmbedding(EquivModule):
     Dot products of rotated tokens `(..., tokens, rep.size)` depend on relative position alone. The k-th of a
     field's n pairs turns by `base ** (-k / n)` per token, and a copy without a partner stays as it is.
 
-    Example:
+    Examples:
         >>> import eqlayers as eq
         >>> eq.assert_equivariant(eq.EquivRotaryEmbedding(4 * eq.groups.orthogonal(3).standard_representation))
     """

@@ -24,7 +24,7 @@ def project_(model: M) -> M:
 
     Optimizer steps do this by themselves. Call it after editing weights by hand.
 
-    Example:
+    Examples:
         >>> import torch, eqlayers as eq
         >>> rep = eq.groups.cyclic(3).regular_representation
         >>> layer = eq.EquivLinear(rep, rep, storage="dense")
@@ -42,7 +42,7 @@ def constrain(linear: nn.Linear, in_rep: RepresentationLike, out_rep: Representa
     It becomes an `EquivLinear` with dense storage and keeps its parameter objects, so an optimizer that
     holds them goes on working.
 
-    Example:
+    Examples:
         >>> import torch, eqlayers as eq
         >>> rep = eq.groups.cyclic(3).regular_representation
         >>> eq.assert_equivariant(eq.constrain(torch.nn.Linear(3, 6), rep, 2 * rep))
@@ -74,7 +74,7 @@ def convert_storage(model: M, storage: str) -> M:
 
     The parameters are new objects, so build the optimizer afterwards.
 
-    Example:
+    Examples:
         >>> import eqlayers as eq
         >>> rep = eq.groups.cyclic(3).regular_representation
         >>> [name for name, _ in eq.convert_storage(eq.EquivLinear(rep, rep), "dense").named_parameters()]

@@ -75,7 +75,7 @@ class EquivTransformerEncoderLayer(_TransformerLayer):
     `dim_feedforward` is a width or a representation, as in `EquivMLP`. `inner_rep` and `rotary` are those of
     `EquivMultiheadAttention`, and `storage` and `init` those of `EquivLinear`.
 
-    Example:
+    Examples:
         >>> import torch, eqlayers as eq
         >>> layer = eq.EquivTransformerEncoderLayer(4 * eq.groups.dihedral(4).regular_representation, 2, 64)
         >>> encoder = torch.nn.TransformerEncoder(layer, num_layers=3, enable_nested_tensor=False)
@@ -100,7 +100,7 @@ class EquivTransformerDecoderLayer(_TransformerLayer):
     It takes the arguments of `EquivTransformerEncoderLayer`, and `memory_rep` where the memory does not
     transform as `rep`. Rotary positions apply to self-attention only.
 
-    Example:
+    Examples:
         >>> import eqlayers as eq
         >>> rep = 4 * eq.groups.dihedral(4).regular_representation
         >>> eq.assert_equivariant(eq.EquivTransformerDecoderLayer(rep, 2, 64, memory_rep=2 * rep))

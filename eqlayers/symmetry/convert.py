@@ -25,7 +25,7 @@ def as_representation(rep: RepresentationLike) -> Representation:
 def direct_sum(reps: Iterable[RepresentationLike]) -> Representation:
     """The representations laid out one after another.
 
-    Example:
+    Examples:
         >>> import eqlayers as eq
         >>> eq.direct_sum([eq.groups.cyclic(4).regular_representation] * 8).size
         32

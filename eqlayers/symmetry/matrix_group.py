@@ -30,7 +30,7 @@ from .representation import Representation
 class MatrixGroup(Group):
     """A group of orthogonal matrices. Its elements are those matrices, as NumPy arrays.
 
-    Example:
+    Examples:
         >>> import eqlayers as eq
         >>> G = eq.groups.symmetric(3)
         >>> sign = G.representation([[[-1]], [[1]]])

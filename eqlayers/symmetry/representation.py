@@ -39,7 +39,7 @@ class Representation:
     Get one from a group, and combine them with `a + b`, `3 * a` and `a.tensor(b)`. `rep(g)` is the
     matrix of a group element, and `rep[2:5]` the representation on those coordinates.
 
-    Example:
+    Examples:
         >>> import eqlayers as eq
         >>> G = eq.groups.dihedral(4)
         >>> 3 * G.standard_representation + G.trivial_representation
