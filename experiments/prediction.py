@@ -40,10 +40,10 @@ def predictions_as_csv(model: ScaledModel, file: Path, decimal: str | None, enco
     ]
     text = io.StringIO()
     writer = csv.writer(text, delimiter=sheet.delimiter, lineterminator="\n")
-    writer.writerow(map(_as_text, given + names))
+    writer.writerow(map(as_text, given + names))
     for row, values in zip(sheet.rows, predictions.itertuples(index=False)):
         cells = [value if isinstance(value, str) else f"{value:.12g}".replace(".", mark) for value in values]
-        writer.writerow(map(_as_text, row + cells))
+        writer.writerow(map(as_text, row + cells))
     return text.getvalue()
 
 
@@ -65,6 +65,6 @@ def _predict(model: ScaledModel, sheet: Sheet, mark: str) -> pd.DataFrame:
     return pd.concat(columns, axis=1)
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """A spreadsheet would run a cell that starts like a formula. An apostrophe keeps it text."""
     return f"'{cell}" if cell.startswith(FORMULA_STARTS) and not is_number(cell) else cell

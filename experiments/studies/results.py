@@ -6,7 +6,7 @@ import pandas as pd
 from lightning.pytorch.loggers import WandbLogger
 from matplotlib.figure import Figure
 
-from ..prediction import _as_text
+from ..prediction import as_text
 from ..run import Run
 
 DPI = 130
@@ -30,7 +30,7 @@ def publish(
     """
     tables = {**measurements, **summaries}
     for name, table in tables.items():
-        cells = table.map(lambda cell: _as_text(cell) if isinstance(cell, str) else cell)
+        cells = table.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
         cells.to_csv(run.folder / f"{name}.csv", index=False)
     for name, table in summaries.items():
         print(f"\n{name}.csv\n{table.to_string(index=False, float_format='{:.3g}'.format, na_rep='-')}")
