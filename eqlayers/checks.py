@@ -159,6 +159,11 @@ def measure(
     return max(errors) if all(map(math.isfinite, errors)) else math.inf, tolerance
 
 
+def fresh(x: Any) -> Any:
+    """A copy of a tensor that is cut off from its graph, yet may be differentiated by and written to."""
+    return x.detach().requires_grad_(x.requires_grad).clone() if isinstance(x, Tensor) else x
+
+
 def _act(x: Any, rep: Representation | None, probe: int | None, what: str) -> Any:
     """A new tensor, moved by the group's probe of that number, so a module that writes to it harms nothing."""
     if not isinstance(x, Tensor):
@@ -166,7 +171,7 @@ def _act(x: Any, rep: Representation | None, probe: int | None, what: str) -> An
     if rep is not None and x.shape[-1:] != (rep.size,):
         raise ValueError(f"The {what} has shape {tuple(x.shape)}, but {rep} has size {rep.size}.")
     if rep is None or probe is None:
-        return x.detach().clone().requires_grad_(x.requires_grad)
+        return fresh(x)
     with np.errstate(invalid="ignore"):  # An output that is not finite is reported as such.
         moved = rep.transform([field.images[probe] for field in rep.fields], x.detach().cpu().double().numpy())
-    return torch.from_numpy(moved).to(x).requires_grad_(x.requires_grad)
+    return fresh(torch.from_numpy(moved).to(x).requires_grad_(x.requires_grad))

@@ -69,6 +69,9 @@ def _trace(module: EquivModule) -> fx.GraphModule:
         for name, p in inspect.signature(module.forward).parameters.items()
     ]
     for part in module.modules():
+        for kind in (EquivLinear, EquivMultiheadAttention):
+            if isinstance(part, kind) and type(part).forward is not kind.forward:
+                raise TypeError(f"freeze cannot keep {type(part).__name__}.forward. Hold a {kind.__name__} instead.")
         if isinstance(part, EquivLinear):
             part.forward = _linear(part)  # type: ignore[method-assign]
         elif isinstance(part, EquivMultiheadAttention):

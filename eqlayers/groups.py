@@ -11,12 +11,12 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .symmetry.continuous import InfiniteGroup, OrthogonalGroup, ProductGroup, product_generators
+from .symmetry.closure import closure
+from .symmetry.continuous import OrthogonalGroup, ProductGroup, product_generators
 from .symmetry.field import check_field_size
-from .symmetry.finite import FiniteGroup
-from .symmetry.matrices import EXACT, Array, distance, orthogonality_defect, polar, read_count, read_matrices
+from .symmetry.matrices import Array, read_count, read_matrices
 from .symmetry.matrix_group import MatrixGroup
-from .symmetry.permutations import MAX_POINTS, orbit_of_basis
+from .symmetry.permutations import MAX_POINTS
 
 __all__ = [
     "cyclic",
@@ -47,20 +47,7 @@ def from_generators(generators: Iterable[ArrayLike], name: str | None = None) ->
         3
     """
     matrices = read_matrices(generators, "Generator")
-    name = name or f"Group({matrices.shape[-1]}x{matrices.shape[-1]})"
-    if (defect := orthogonality_defect(matrices)) < EXACT:
-        orbit = orbit_of_basis(matrices, tolerance=1e-9)
-        return FiniteGroup(matrices, name, *orbit) if orbit else InfiniteGroup(matrices, name)
-    orthogonalized = polar(matrices)
-    for tolerance in (1e-4, 1e-2) if defect < 1e-6 else (1e-2,):
-        if orbit := orbit_of_basis(orthogonalized, tolerance):
-            try:
-                exact = FiniteGroup(orthogonalized, name, *orbit).polished(matrices)
-            except ValueError:
-                continue  # The orbit closed by accident.
-            if distance(exact, matrices) < max(3 * defect, tolerance / 50):
-                return from_generators(exact, name)
-    return InfiniteGroup(orthogonalized, name)
+    return closure(matrices, name or f"Group({matrices.shape[-1]}x{matrices.shape[-1]})")
 
 
 def _rotation(n: int) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from .checks import Known, Reps, as_known, declared, measure, resolve, undisturbed
+from .checks import Known, Reps, as_known, declared, fresh, measure, resolve, undisturbed
 from .symmetry import Representation
 
 
@@ -118,7 +118,7 @@ def _record_calls(model: nn.Module, arguments: tuple[Any, ...]) -> list[_Call]:
 
     def before(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         bound = inspect.signature(module.forward).bind(*args, **kwargs)
-        started.append((bound.args, _copies(bound.args), bound.kwargs))
+        started.append((bound.args, tuple(map(fresh, bound.args)), bound.kwargs))
 
     def after(name: str, module: nn.Module, args: Any, output: Any) -> None:
         first = output[0] if isinstance(output, tuple | list) else output
@@ -130,14 +130,10 @@ def _record_calls(model: nn.Module, arguments: tuple[Any, ...]) -> list[_Call]:
             handles.append(module.register_forward_pre_hook(before, with_kwargs=True))
             handles.append(module.register_forward_hook(partial(after, name)))
         with undisturbed(model, arguments):
-            model(*_copies(arguments))
+            model(*map(fresh, arguments))
     finally:
         for handle in handles:
             handle.remove()
     # The pointwise function inside one of our activations sees pieces of fields, and is judged with its owner.
     inner = {getattr(call.module, "activation", None) for call in calls if _declares(call)}
     return [call for call in calls if call.module not in inner or _declares(call)]
-
-
-def _copies(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(x.detach().clone().requires_grad_(x.requires_grad) if isinstance(x, Tensor) else x for x in arguments)

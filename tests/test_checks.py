@@ -77,5 +77,7 @@ def test_the_report_points_at_the_first_broken_layer():
     report = eq.equivariance_report(model, inputs=torch.randn(2, 5, rep.size))
     assert report.first_broken == "2.norm1"
     assert [line.split()[0] for line in str(report).splitlines() if "<-" in line] == ["2.norm1"]
+    in_place = nn.Sequential(eq.EquivLinear(rep, rep), nn.ReLU(inplace=True), eq.EquivLinear(rep, rep))
+    assert eq.equivariance_report(in_place).first_broken == "1"
     mismatched = nn.Sequential(eq.EquivLinear(rep, rep), eq.EquivLinear(rep[::-1], rep))
     assert eq.equivariance_report(mismatched).first_broken == "1"

@@ -10,7 +10,9 @@ from zoo import escnn
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text("utf-8"))]
+PAGES = [
+    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text("utf-8"))
+]
 MODULES = [
     ".".join(("eqlayers", *path.relative_to(ROOT).with_suffix("").parts)).replace("eqlayers.eqlayers", "eqlayers")
     for folder in ("eqlayers", "experiments")

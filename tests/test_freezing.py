@@ -51,3 +51,12 @@ def test_it_loads_where_eqlayers_cannot_be_imported(tmp_path):
         "model, x, y = torch.load('frozen.pt', weights_only=False); print(torch.allclose(model(x), y, atol=1e-4))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).strip() == b"True"
+
+
+def test_a_subclass_with_its_own_forward_is_refused():
+    class Residual(eq.EquivLinear):
+        def forward(self, input):
+            return input + super().forward(input)
+
+    with pytest.raises(TypeError, match=r"Residual\.forward"):
+        eq.freeze(Residual(layer_rep("O3"), layer_rep("O3")))

@@ -20,7 +20,9 @@ _BY_NAME = {
 }
 
 
-def pointwise(activation: Activation) -> Callable[[Tensor], Tensor]:
+def pointwise(
+    activation: Activation, device: Device = None, dtype: torch.dtype | None = None
+) -> Callable[[Tensor], Tensor]:
     """A user's name, class, module or function as a function, checked to act on each number alone."""
     if isinstance(activation, str):
         if (name := activation.lower().replace("_", "")) not in _BY_NAME:
@@ -40,14 +42,14 @@ def pointwise(activation: Activation) -> Callable[[Tensor], Tensor]:
             f"The activation {activation!r} must apply one fixed function to each number, or it would break "
             "the symmetry. Softmax, per-channel PReLU and random functions do not."
         )
-    return function
+    return function.to(device=device, dtype=dtype) if isinstance(function, nn.Module) else function
 
 
 @torch.no_grad()
 def sample(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """The function's values at CPU points, wherever its parameters are and without using up random numbers."""
     with torch.random.fork_rng(devices=[]):
-        return (copy.deepcopy(function).to(x) if isinstance(function, nn.Module) else function)(x.clone())
+        return (copy.deepcopy(function).to(x).train() if isinstance(function, nn.Module) else function)(x.clone())
 
 
 class EquivActivation(EquivModule):
@@ -74,7 +76,7 @@ class EquivActivation(EquivModule):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(rep, rep, device, dtype)
-        self.activation = pointwise(activation)
+        self.activation = pointwise(activation, device, dtype)
         self._is_gated = [not field.is_permutation for field in self.in_rep.fields]
         self._gated = [run.copies for run in self.in_rep.runs if not run.field.is_permutation]
         if self._gated:

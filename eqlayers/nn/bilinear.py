@@ -12,7 +12,7 @@ from ..symmetry.products import SMALL_IRREP, Factor, Product, irrep_factors, irr
 from ..symmetry.representation import check_same_group
 from .channels import ChannelProducts, Slots
 from .hidden import SMALL_GROUP
-from .linear import EquivLinear
+from .linear import EquivLinear, warn_of_missing_irreps
 from .module import EquivModule, check_width
 
 _MIN_CHANNELS = 8
@@ -76,6 +76,7 @@ class EquivBilinear(EquivModule):
         self.left = EquivLinear(self.a_rep, self._left.rep, bias=False, **options)
         self.right = EquivLinear(self.b_rep, self._right.rep, bias=False, **options)
         self.out = EquivLinear(self._outputs.rep, self.out_rep, bias, **options)
+        warn_of_missing_irreps(self.out)
 
     @property
     def input_reps(self) -> tuple[Representation, ...]:

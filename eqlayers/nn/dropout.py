@@ -14,6 +14,7 @@ class EquivDropout(EquivModule):
     """In training, zeroes each field with probability `p` and scales the others by `1 / (1 - p)`.
 
     For a given random state this is exactly equivariant, which dropping single coordinates is not.
+    `inplace` is accepted as by torch, but the input is never written to.
 
     Examples:
         >>> import eqlayers as eq
@@ -24,6 +25,7 @@ class EquivDropout(EquivModule):
         self,
         rep: RepresentationLike,
         p: float = 0.5,
+        inplace: bool = False,
         *,
         device: Device = None,
         dtype: torch.dtype | None = None,

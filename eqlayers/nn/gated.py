@@ -59,11 +59,11 @@ class GatedProducts(EquivModule):
         inputs = Slots(symmetry, [*plain, *fields, *fields, *gates, *left, *right])
         outputs = Slots(symmetry, [*plain, *gates, *fields, *results])
         super().__init__(inputs.rep, outputs.rep, device, dtype)
-        self.activation = pointwise(activation)
+        self.activation = pointwise(activation, device, dtype)
         self._inputs, self._outputs = inputs, outputs
         self._counts = (len(plain), len(gated), len(products))
         self._slope = math.sqrt(strength)
-        moment = second_moment(self.activation)
+        moment = second_moment(pointwise(activation))
         self._products = ChannelProducts(products, strength * math.sqrt(moment), self.constant)
         # The gates make up for the weak products, so that every field leaves with the activation's moment.
         diluted: dict[Field, float] = defaultdict(float)

@@ -28,7 +28,8 @@ _guards: "weakref.WeakSet[Guard]" = weakref.WeakSet()
 class Guard:
     """Watches the named parameters of one module, which calls `attach` whenever they may have changed."""
 
-    def __init__(self, module: nn.Module, projections: dict[str, Projection]) -> None:
+    def __init__(self, module: nn.Module, projections: dict[str, Projection], symmetry: object) -> None:
+        self.symmetry = symmetry
         self._parameters = module._parameters
         self._projections = projections
         self._hooked: dict[str, Tensor] = {}
@@ -84,5 +85,9 @@ def _install_step_hook() -> None:
 def _after_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
     if guards := list(_guards):
         stepped = {id(p) for group in optimizer.param_groups for p in group["params"] if p.requires_grad}
+        owners: dict[int, Guard] = {}
         for guard in guards:
+            weight = id(guard._parameters.get("weight"))
+            if weight in stepped and owners.setdefault(weight, guard).symmetry != guard.symmetry:
+                raise RuntimeError("Two layers with different representations share a dense weight. Untie them.")
             guard.project_(stepped)

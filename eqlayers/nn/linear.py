@@ -16,11 +16,13 @@ from ..basis.constants import Device
 from ..basis.invariants import invariant_vectors
 from ..basis.precision import at_full_precision
 from ..symmetry import RepresentationLike
+from ..symmetry.products import MAX_TABLE_ROWS
 from . import records
 from .guard import Guard
 from .module import EquivModule, check_width
 
 PARAMETER_NAMES = {"coefficients": ("coefficients", "bias_coefficients"), "dense": ("weight", "bias")}
+_REPARAMETRIZED = "Pruning and parametrizations of an EquivLinear's weight or bias could break its symmetry."
 
 
 class DeadOutputWarning(UserWarning):
@@ -183,13 +185,20 @@ class EquivLinear(EquivModule):
         if self._guard is not None:
             self._guard.detach()
         projections = {"weight": self.basis.orthogonal_projection, "bias": self._project_bias}
-        self._guard = Guard(self, projections) if self.storage == "dense" else None
+        self._guard = Guard(self, projections, (self.in_rep, self.out_rep)) if self.storage == "dense" else None
 
     def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
         if self.storage != "dense" and name in PARAMETER_NAMES["dense"]:
             raise AttributeError(f"{name} is computed from coefficients. Assign to those, or use storage='dense'.")
+        if name in ("weight_orig", "bias_orig", "weight_g"):
+            raise TypeError(_REPARAMETRIZED)
         super().register_parameter(name, param)
         self._watch()
+
+    def __delattr__(self, name: str) -> None:
+        if name in PARAMETER_NAMES["dense"]:
+            raise TypeError(_REPARAMETRIZED)
+        super().__delattr__(name)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         before = self._template.dtype
@@ -221,6 +230,20 @@ def dead_outputs_expected() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeadOutputWarning)
         yield
+
+
+def warn_of_missing_irreps(last: EquivLinear) -> None:
+    """For the last layer of a model, which should reach all of each output field, and not only some of it."""
+    layout = last.basis.layout
+    partly = [frame for frame in layout.target.frames if 0 < layout.reached(frame) < frame.field_size]
+    if missing := sum(frame.copies * (frame.field_size - layout.reached(frame)) for frame in partly):
+        warnings.warn(
+            f"{missing} of the {last.out_features} dimensions of the output {last.out_rep} are dead: their irreps are "
+            f"not among the hidden ones. Products of two fields are formed only up to {MAX_TABLE_ROWS} entries, and "
+            "once per layer. Feed a larger product in as an input.",
+            DeadOutputWarning,
+            stacklevel=3,
+        )
 
 
 def check_storage(storage: str) -> str:

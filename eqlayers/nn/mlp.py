@@ -16,7 +16,7 @@ from .activation import Activation, pointwise
 from .dropout import EquivDropout, check_probability
 from .gated import second_moment
 from .hidden import HiddenLayers
-from .linear import EquivLinear, dead_outputs_expected
+from .linear import EquivLinear, dead_outputs_expected, warn_of_missing_irreps
 from .module import EquivModule, check_width
 from .normalization import EquivBatchNorm1d, EquivLayerNorm, EquivRMSNorm
 
@@ -94,7 +94,9 @@ class EquivMLP(EquivModule):
             previous = nonlinearity.out_rep
             if check_probability(dropout):
                 layers.append(EquivDropout(previous, dropout, **where))
-        self.layers = nn.Sequential(*layers, linear(previous, self.out_rep))
+        last = linear(previous, self.out_rep)
+        warn_of_missing_irreps(last)
+        self.layers = nn.Sequential(*layers, last)
 
     def forward(self, input: Tensor) -> Tensor:
         check_width(self, input, self.in_rep)

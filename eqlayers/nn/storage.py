@@ -1,12 +1,12 @@
 """Project, constrain and convert the linear layers of an existing model."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..symmetry import RepresentationLike
-from .linear import EquivLinear, check_storage
+from .linear import PARAMETER_NAMES, EquivLinear, check_storage
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -81,10 +81,13 @@ def convert_storage(model: M, storage: str) -> M:
         ['weight', 'bias']
     """
     check_storage(storage)
+    converted: dict[Tensor, nn.Parameter] = {}  # So that tied parameters stay tied.
     for layer in _layers(model):
         if layer.storage != storage:
-            weight, bias = layer.in_storage(storage, layer.weight, layer.bias)
-            trainable = [parameter.requires_grad for parameter in layer.parameters()]
-            offset = None if bias is None else nn.Parameter(bias, trainable[-1])
-            layer.store(storage, nn.Parameter(weight, trainable[0]), offset)
+            old = (getattr(layer, name) for name in PARAMETER_NAMES[layer.storage])
+            new: list[Any] = [
+                None if value is None else converted.setdefault(source, nn.Parameter(value, source.requires_grad))
+                for source, value in zip(old, layer.in_storage(storage, layer.weight, layer.bias))
+            ]
+            layer.store(storage, *new)
     return model

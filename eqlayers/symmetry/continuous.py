@@ -68,6 +68,13 @@ class InfiniteGroup(MatrixGroup):
             if len(seen) == _MAX_IRREPS:
                 return
 
+    def _contains(self, g: Array) -> bool:
+        """Only a necessary condition: that `g` keeps each irreducible subspace."""
+        rep = self.standard_representation
+        labels = np.repeat(np.arange(len(rep.irreps)), [irrep_id[0] for irrep_id in rep.irreps])
+        mixing = rep.change_of_basis_inv @ g @ rep.change_of_basis
+        return distance(mixing[labels[:, None] != labels], 0) < ROUNDING
+
     def element(self, g: ArrayLike) -> Array:
         matrix = super().element(g)
         if not self._contains(matrix):
@@ -114,6 +121,12 @@ class ProductGroup(InfiniteGroup):
         return distance(block_diag(*blocks), g) < ROUNDING and all(
             block in group for block, group in zip(blocks, self.factors)
         )
+
+    def __eq__(self, other: object) -> bool:
+        # Irrep ids follow the probes, which depend on how the factors were bracketed.
+        return isinstance(other, ProductGroup) and self.factors == other.factors
+
+    __hash__ = MatrixGroup.__hash__
 
 
 def product_generators(factors: Sequence[MatrixGroup]) -> Array:

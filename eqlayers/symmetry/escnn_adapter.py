@@ -17,7 +17,7 @@ from .field import Field
 from .group import Group
 from .intertwiners import find_copies, independent_copies, refined
 from .irreps import Irrep, IrrepId, Part, stacked
-from .matrices import Array, as_operator, components, distance, orthogonality_defect, support
+from .matrices import Array, as_operator, components, distance, orthogonality_defect, polar, support
 from .representation import Representation, concatenate
 
 _TOLERANCE = 1e-5  # escnn finds some of its matrices numerically.
@@ -156,8 +156,11 @@ def _field(symmetry: EscnnGroup, block: Array, columns: Sequence[tuple[Irrep, Ar
         if (copies := independent_copies(candidates / np.abs(candidates).max(), 1e-4)).size:
             parts.append(Part(irrep, refined(rho, copies, irrep.images)))
     verify(rho, parts, _TOLERANCE)
+    change = polar(stacked(parts))  # The parts of a rounded change of basis are not quite orthogonal.
+    pieces = np.split(change, np.cumsum([part.copies[0].size for part in parts])[:-1], axis=1)
+    parts = [Part(part.irrep, piece.reshape(part.copies.shape)) for part, piece in zip(parts, pieces)]
     irreps = [part.irrep.action for part in parts for _ in range(part.multiplicity)]
-    return Field(symmetry, partial(actions.from_irreps, irreps, stacked(parts)), None, partial(_given, parts))
+    return Field(symmetry, partial(actions.from_irreps, irreps, change), None, partial(_given, parts))
 
 
 def _given(parts: Sequence[Part], field: Field) -> Sequence[Part]:

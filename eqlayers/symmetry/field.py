@@ -13,6 +13,7 @@ from . import actions
 from .decomposition import decompose
 from .irreps import Irrep, Part
 from .matrices import EXACT, Array, components, distance, gaussian, polar
+from .permutations import enumerate_from
 
 if TYPE_CHECKING:
     from .group import Group
@@ -104,6 +105,14 @@ class Field:
             count = len(blocks)
             together = sum((g @ together @ g.T + g.T @ together @ g for g in moves), together).sign()
         return np.stack(blocks)
+
+    @cached_property
+    def labelling(self) -> tuple[bytes, Array]:
+        """For a permutation field: its generators in the order of a search from coordinate 0, and that order."""
+        moves = self.images[: len(self.symmetry.generators)].argmax(1)
+        listing = enumerate_from(np.zeros(1, dtype=moves.dtype), moves, self.size)
+        assert listing is not None
+        return listing.moves.tobytes(), np.concatenate(listing.items)
 
     def on_coordinates(self, index: Array) -> Field:
         """The same field with its coordinates in another order."""

@@ -121,8 +121,8 @@ class FiniteGroup(MatrixGroup):
         return self._chain.evaluate(images, [word])[0]
 
     def _field_action(self, images: Array) -> actions.Action:
-        if (error := self._relation_error(images)) > 10 * EXACT:
-            images = self.polished(images, error)
+        if self._relation_error(images) > 10 * EXACT:
+            images = self.polished(images)
         return partial(self._evaluate, images)
 
     def _relation_error(self, images: Array) -> float:
@@ -135,15 +135,17 @@ class FiniteGroup(MatrixGroup):
         errors = [distance(a @ b, c) for a, b, c in zip(first, second, both)]
         return max(*errors, distance(first[_RELATION_TRIALS:], images))
 
-    def polished(self, images: Array, error: float = np.inf) -> Array:
+    def polished(self, images: Array) -> Array:
         """The exact representation next to these rounded generator matrices.
 
         The mean of `rho(s h) @ rho(h).T` over all `h` squares the error of `rho(s)` (Kazhdan's iteration).
         """
         limit = min(MAX_ELEMENTS, _MAX_TABLE_ENTRIES // images[0].size)
         if (listing := self._enumerate(limit)) is None:
-            more = f" Rounded matrices of this size are polished only in groups of up to {limit} elements."
-            raise self._no_homomorphism(error, more)
+            raise ValueError(
+                f"These matrices are no homomorphism from {self}, or are rounded. Rounded matrices of this size are "
+                f"polished only in groups of up to {limit} elements, so give them in full float64 precision."
+            )
         exact = polar(images)
         for _ in range(8):
             table = np.empty((len(listing.items), *images.shape[1:]))

@@ -27,6 +27,10 @@ from .matrices import (
 from .representation import Representation
 
 
+class NoHomomorphismError(ValueError):
+    """Matrices do not satisfy the relations of a group's generators."""
+
+
 class MatrixGroup(Group):
     """A group of orthogonal matrices. Its elements are those matrices, as NumPy arrays.
 
@@ -55,8 +59,8 @@ class MatrixGroup(Group):
     def _field_action(self, images: Array) -> actions.Action:
         """The exact action whose generators have nearly these matrices."""
 
-    def _contains(self, g: Array) -> bool:
-        return True
+    @abstractmethod
+    def _contains(self, g: Array) -> bool: ...
 
     def order(self) -> int:
         """The number of elements."""
@@ -141,11 +145,11 @@ class MatrixGroup(Group):
         if not isinstance(subgroup, MatrixGroup):
             raise TypeError(f"Expected a group from eqlayers.groups, got {type(subgroup).__name__}.")
         for position, g in enumerate(subgroup.generators):
-            if g not in self:
+            if g not in self or distance(self.element(g), g) > 1e-9:
                 raise ValueError(f"{subgroup} is no subgroup of {self}: its generator {position} is not in it.")
 
     def _no_homomorphism(self, error: float, more: str = "") -> ValueError:
-        return ValueError(
+        return NoHomomorphismError(
             f"These matrices are no homomorphism from {self}: they break a relation between its generators "
             f"(error {error:.2g}, where rounding explains up to {ROUNDING:g}). Check their signs, and that "
             f"they come in the order of `generators`.{more}"

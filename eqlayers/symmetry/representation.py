@@ -51,11 +51,17 @@ class Representation:
         for field, index in runs:
             if len(index):
                 merged.setdefault(field, []).append(index)
-        indices = [np.concatenate(pieces) for pieces in merged.values()]
-        ordered = [Run(field, index[np.argsort(index[:, 0])]) for field, index in zip(merged, indices)]
+        # Permutation fields that differ by a relabelling share a run, or shuffled coordinates would make many.
+        alike: dict[object, tuple[Field, list[Array]]] = {}
+        for field in sorted(merged, key=lambda field: min(index[:, 0].min() for index in merged[field])):
+            key, order = field.labelling if len(merged) > 1 and field.is_permutation else (field, None)
+            first, indices = alike.setdefault(key, (field, []))
+            relabel = slice(None) if first is field or order is None else order[np.argsort(first.labelling[1])]
+            indices.append(np.concatenate(merged[field])[:, relabel])
+        joined = [(field, np.concatenate(indices)) for field, indices in alike.values()]
         self.symmetry = symmetry
-        self.runs: tuple[Run, ...] = tuple(sorted(ordered, key=lambda run: run.index[0, 0]))
-        self.size: int = sum(index.size for index in indices)
+        self.runs: tuple[Run, ...] = tuple(Run(field, index[np.argsort(index[:, 0])]) for field, index in joined)
+        self.size: int = sum(run.index.size for run in self.runs)
         self._is_isotypic = isotypic
 
     @classmethod
@@ -182,7 +188,8 @@ class Representation:
 
     def _square(self, sign: int) -> Representation:
         size = read_count(self.size * (self.size + sign) // 2, "The size of the square")
-        check_field_size(size, f"The square of {self}")
+        if size > MAX_FIELD_SIZE:
+            raise ValueError(f"The square of {self} has size {size}, and the limit is {MAX_FIELD_SIZE}. Use `tensor`.")
         return self.of_action(self.symmetry, partial(actions.on_square, self._matrix, sign), self.fields)
 
     def restrict(self, subgroup: Group) -> Representation:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
 from zoo import build, group, layer_rep, randomize
 
@@ -112,3 +113,25 @@ def test_constrain_keeps_the_parameters_and_starts_from_the_group_average():
     np.testing.assert_allclose(weight.detach(), average, atol=1e-6)
     with pytest.raises(ValueError, match="maps 3 to 4"):
         eq.constrain(nn.Linear(3, 4), rep, rep)
+
+
+def test_tied_weights_stay_tied_or_are_refused():
+    G = group("C3")
+    rep = 2 * G.regular_representation
+    model = nn.Sequential(eq.EquivLinear(rep, rep), eq.EquivLinear(rep, rep))
+    model[1].coefficients = model[0].coefficients
+    eq.convert_storage(model, "dense")
+    assert model[0].weight is model[1].weight and model[0].bias is not model[1].bias
+    optimizer = torch.optim.SGD(model.parameters())
+    optimizer.step()
+    other = eq.EquivLinear(3 * G.standard_representation, 3 * G.standard_representation, storage="dense")
+    other.weight = model[0].weight
+    with pytest.raises(RuntimeError, match="share a dense weight"):
+        optimizer.step()
+
+
+@pytest.mark.parametrize("change", [lambda m: prune.l1_unstructured(m, "weight", 0.5), parametrizations.spectral_norm])
+def test_reparametrizing_the_weight_is_refused(change):
+    layer = build("EquivLinear:dense", layer_rep("mixed"))
+    with pytest.raises(TypeError, match="could break its symmetry"):
+        change(layer)

@@ -14,7 +14,7 @@ def test_activation_is_pointwise_on_permutations_and_a_gate_elsewhere():
     assert_close(y[:, 6:8], x[:, 6:8] * torch.sigmoid(x[:, 6:8].square().mean(1, keepdim=True) - 0.5))
 
 
-@pytest.mark.parametrize("activation", [nn.Softmax(-1), nn.PReLU(12), nn.Dropout(), "swish"])
+@pytest.mark.parametrize("activation", [nn.Softmax(-1), nn.PReLU(12), nn.Dropout(), nn.RReLU().eval(), "swish"])
 def test_activations_that_are_not_pointwise_are_refused(activation):
     with pytest.raises(ValueError, match="activation"):
         eq.EquivActivation(layer_rep("mixed"), activation)
@@ -100,3 +100,14 @@ def test_hidden_takes_widths_and_representations():
     for hidden, error in ((64, TypeError), ([0], ValueError), ([group("C3").regular_representation], ValueError)):
         with pytest.raises(error):
             eq.EquivMLP(V, V, hidden)
+
+
+def test_an_output_that_is_reached_only_in_part_is_named():
+    V = eq.groups.orthogonal(26).standard_representation
+    with pytest.warns(eq.DeadOutputWarning, match="350 of the 351 dimensions"):
+        eq.EquivMLP(V, V.symmetric_square(), [64])
+
+
+def test_an_activation_with_parameters_follows_the_dtype():
+    rep = layer_rep("O3")
+    eq.assert_equivariant(eq.EquivMLP(rep, rep, [12], activation=nn.PReLU(), dtype=torch.float64))

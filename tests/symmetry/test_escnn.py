@@ -98,3 +98,10 @@ def test_coefficients_of_one_block_for_escnn_cyclic_group():
     coefficients[basis.iso_blocks[(1,)]["hom_basis_slice"]] = torch.randn(12)
     weight = basis(coefficients)
     assert torch.linalg.matrix_rank(weight) == 4 and max(commutator(weight, x, y, g) for g in G.elements) < 1e-6
+
+
+def test_a_float32_change_of_basis_is_polished():
+    e = escnn()
+    Q = np.linalg.qr(np.random.default_rng(0).normal(size=(6, 6)))[0].astype(np.float32).astype(float)
+    rep = eq.as_representation(e.change_basis(e.dihedral_group(3).regular_representation, Q, "rounded"))
+    assert eq.equivariance_error(eq.EquivLinear(rep.tensor(rep), rep, dtype=torch.float64)) < 1e-12

@@ -7,6 +7,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from scipy.linalg import block_diag
 from zoo import CONTINUOUS, FINITE, group
 
 from eqlayers import groups
@@ -119,3 +120,42 @@ def test_results_do_not_depend_on_the_process_or_on_earlier_work():
         for seed in "12"
     ]
     assert runs[0] == runs[1] and runs[0].endswith(b"[]\n")
+
+
+def rotation(angle):
+    return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+
+
+@pytest.mark.parametrize("n", [2, 4, 7, 64, 360])
+def test_rotations_computed_in_float32_keep_their_order(n):
+    assert groups.from_generators([rotation(np.float32(2 * np.pi / n))]).order() == n
+
+
+@pytest.mark.parametrize(
+    "generator",
+    [*(rotation(angle).astype(np.float32) for angle in (1.0, 1.3, 2.9)), rotation(2 * np.pi / 360).round(4)],
+)
+def test_a_rounded_rotation_is_not_mistaken_for_a_finite_group_nearby(generator):
+    with pytest.warns(UserWarning, match="no finite group clearly fits"):
+        assert not groups.from_generators([generator]).is_finite
+
+
+@pytest.mark.parametrize("n", [5, 12, 36, 64])
+def test_rotations_typed_to_four_decimals_keep_their_order(n):
+    assert groups.from_generators([rotation(2 * np.pi / n).round(4)]).order() == n
+
+
+def test_rounded_generators_of_a_group_too_large_to_polish_are_refused():
+    exact = groups.product(groups.symmetric(9), groups.cyclic(3))
+    with pytest.raises(ValueError, match="polished only in groups of up to"):
+        groups.from_generators(np.round(exact.generators, 4))
+
+
+def test_near_misses_are_no_members():
+    about_z = groups.from_generators([block_diag(rotation(1.0), 1)])
+    assert block_diag(rotation(0.3), 1) in about_z and block_diag(1, rotation(0.3)) not in about_z
+    with pytest.raises(ValueError, match="no subgroup"):
+        groups.cyclic(2000).standard_representation.restrict(groups.cyclic(7))
+    factors = groups.symmetric(3), groups.cyclic(2), group("O2")
+    nested = groups.product(groups.product(*factors[:2]), factors[2])
+    assert groups.product(*factors) == groups.product(*factors) != nested

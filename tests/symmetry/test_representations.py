@@ -126,3 +126,11 @@ def test_lifting_and_restriction():
 def test_oversized_fields_are_refused():
     with pytest.raises(ValueError, match="the limit is 2048"):
         groups.symmetric(100).standard_representation.tensor_power(2)
+
+
+def test_shuffled_regular_fields_stay_one_run():
+    G = group("D4")
+    rep, order = 40 * G.regular_representation, np.random.default_rng(0).permutation(320)
+    assert len(rep[order].runs) == 1
+    assert rep[order] == G.representation([rep(g)[np.ix_(order, order)] for g in G.generators])
+    np.testing.assert_array_equal(rep[order](G.elements[5]), rep(G.elements[5])[np.ix_(order, order)])
