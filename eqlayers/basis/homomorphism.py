@@ -16,6 +16,7 @@ from .constants import Device, ModuleWithConstants
 from .cost import EVERY_BATCH, PRICES, block_work, dense_work, faster_batches, hardware, stored_work
 from .initialization import initial_coefficients
 from .layout import Layout, Side
+from .modes import is_exporting
 from .precision import at_full_precision
 from .synthesis import plan_synthesis
 
@@ -188,7 +189,7 @@ class GroupHomomorphismBasis(ModuleWithConstants):
 
     def choose_path(self, x: Tensor) -> str:
         """`"block"` or `"dense"`: the way that `linear` takes for this input."""
-        batch = TYPICAL_BATCH if torch.compiler.is_exporting() else x.numel() // self.in_rep.size
+        batch = TYPICAL_BATCH if is_exporting() else x.numel() // self.in_rep.size
         low, high = self._block_batches[hardware(x)]
         return "block" if low <= batch < high else "dense"
 

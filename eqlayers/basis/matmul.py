@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.nn import functional as F
+
+from .modes import is_transformed
 
 WIDE = 16
 """A product whose result has fewer columns than this is slower than its transpose and a copy."""
@@ -22,16 +23,6 @@ _ONEDNN_IS_FASTER = (
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
 _MIN_ROWS, _MIN_MULTIPLICATIONS = 32, 2 * 10**6
-
-
-def is_transformed() -> bool:
-    """Whether a compiler, a tracer, `torch.func` or forward mode is at work; they need plain operations."""
-    return (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-    )
 
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:

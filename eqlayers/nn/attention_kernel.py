@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..basis.matmul import is_transformed
+from ..basis.modes import is_transformed
 
 
 def additive(mask: Tensor, like: Tensor, name: str) -> Tensor:

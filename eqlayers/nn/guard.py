@@ -12,9 +12,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_exporting
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.hooks import RemovableHandle, unserializable_hook
+
+from ..basis.modes import is_exporting
 
 Projection = Callable[[Tensor], Tensor]
 

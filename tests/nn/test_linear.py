@@ -135,3 +135,13 @@ def test_reparametrizing_the_weight_is_refused(change):
     layer = build("EquivLinear:dense", layer_rep("mixed"))
     with pytest.raises(TypeError, match="could break its symmetry"):
         change(layer)
+
+
+def test_the_path_follows_the_batch_when_compiled_and_one_path_serves_an_export():
+    rep = 32 * group("D4").regular_representation
+    layer, large = eq.EquivLinear(rep, rep), torch.randn(4096, rep.size)
+    torch.compiler.reset()
+    choose = torch.compile(lambda x: (x + 1, layer.basis.choose_path(x)), backend="eager", fullgraph=True)
+    assert [choose(x)[1] for x in (large[:2], large)] == ["dense", "block"]
+    exported = torch.export.export(layer, (large[:2],), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
+    assert_close(exported.module()(large), layer(large), rtol=1e-4, atol=1e-4)
