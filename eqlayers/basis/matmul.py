@@ -28,41 +28,45 @@ _MIN_ROWS, _MIN_MULTIPLICATIONS = 32, 2 * 10**6
 def linear(x: Tensor, weight: Tensor) -> Tensor:
     """`x @ weight.mT` for two matrices, or for two batches of them."""
     if (
-        _ONEDNN_IS_FASTER
-        and type(x) is Tensor
+        type(x) is Tensor
         and not is_transformed()
         and x.shape[-2] >= _MIN_ROWS
         and x.shape[-2] * x.shape[-1] * weight.shape[-2] >= _MIN_MULTIPLICATIONS
         and x.is_cpu
         and x.dtype == weight.dtype == torch.float32
-        and torch.backends.mkldnn.enabled
         and not torch.is_autocast_enabled("cpu")
     ):
-        return _OneDnnLinear.apply(x, weight)
+        return _Linear.apply(x, weight)
+    return _plain(x, weight)
+
+
+def _plain(x: Tensor, weight: Tensor) -> Tensor:
     return F.linear(x, weight) if weight.dim() == 2 else x.bmm(weight.mT)
 
 
-def _onednn(x: Tensor, weight: Tensor) -> Tensor:
+def _fastest(x: Tensor, weight: Tensor) -> Tensor:
+    if not (_ONEDNN_IS_FASTER and torch.backends.mkldnn.enabled):
+        return _plain(x, weight)
     if x.dim() == 3:
-        return torch.stack([_onednn(*pair) for pair in zip(x.unbind(), weight.unbind())])
+        return torch.stack([_fastest(*pair) for pair in zip(x.unbind(), weight.unbind())])
     # A weight with gaps between its rows would take oneDNN's slow reference kernel.
     weight = weight if weight.mT.is_contiguous() else weight.contiguous()
     return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
 
 
-class _OneDnnLinear(torch.autograd.Function):
+class _Linear(torch.autograd.Function):
+    """Unlike `bmm`, it also gives the weight's gradient in the weight's own layout, which saves a transposition."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return _onednn(x, weight)
+        return _fastest(x, weight)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
         x, weight = ctx.saved_tensors
-        is_plain = not (
-            torch.is_grad_enabled() or is_transformed() or torch._C._functorch.is_legacy_batchedtensor(gradient)
-        )
-        multiply = _onednn if is_plain else lambda a, b: a @ b.mT
+        is_batched = is_transformed() or torch._C._functorch.is_legacy_batchedtensor(gradient)
+        multiply = _plain if is_batched or torch.is_grad_enabled() else _fastest
         return (
             multiply(gradient, weight.mT) if ctx.needs_input_grad[0] else None,
             multiply(gradient.mT, x.mT) if ctx.needs_input_grad[1] else None,

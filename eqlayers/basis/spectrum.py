@@ -46,7 +46,8 @@ class Transform:
         rows = np.concatenate([rearrange(p.copies, "f m (s e) -> (e s m) f", s=len(p.irrep.units)) for p in parts])
         self._is_identity = not redundant and distance(rows, np.eye(self.field_size)) < 1e-15
         self.flops = 0 if self._is_identity else rows.size * self.copies
-        self._forward, self._inverse = constant(rows), constant(rows.T)
+        # Going back transposes it on the spot: with a stored transpose, MKL's backward pass is up to ten times slower.
+        self._matrix = constant(rows)
 
     def analyze(self, x: Tensor, rotate: bool = True) -> list[Tensor]:
         """Pieces `(rows, batch, copies)`. Without `rotate`, `x` is in the isotypic basis already."""
@@ -55,22 +56,22 @@ class Transform:
             return cut(components_first(x, c, f), self._sizes, 0)
         if self.redundant:
             x = components_first(x, c, f).view(f, -1)
-            small = self._forward.like(x) @ x
-            rest = x.addmm(self._inverse.like(x), small, alpha=-1).view(f, -1, c)
+            small = self._matrix.like(x) @ x
+            rest = x.addmm(self._matrix.like(x).T, small, alpha=-1).view(f, -1, c)
             return [*cut(small.view(sum(self._sizes), -1, c), self._sizes, 0), rest]
         if f >= WIDE:
-            spectrum = self._forward.like(x) @ x.reshape(-1, f).T
+            spectrum = self._matrix.like(x) @ x.reshape(-1, f).T
         else:  # Unlike mm, bmm leaves the transposition of the gradient to a copy.
-            spectrum = self._forward.like(x)[None].bmm(x.reshape(-1, c, f).permute(2, 0, 1).reshape(1, f, -1))
+            spectrum = self._matrix.like(x)[None].bmm(x.reshape(-1, c, f).permute(2, 0, 1).reshape(1, f, -1))
         return cut(spectrum.view(f, -1, c), self._sizes, 0)
 
     def assemble(self, pieces: list[Tensor], rotate: bool = True) -> Tensor:
         f, c = self.field_size, self.copies
         x = join(pieces[:-1] if self.redundant else pieces, 0)
         if self.redundant:
-            x = pieces[-1].reshape(f, -1).addmm(self._inverse.like(x), x.reshape(sum(self._sizes), -1))
+            x = pieces[-1].reshape(f, -1).addmm(self._matrix.like(x).T, x.reshape(sum(self._sizes), -1))
         elif rotate and not self._is_identity:
             if f >= WIDE:
-                return (x.reshape(f, -1).T @ self._forward.like(x)).view(-1, c * f)
-            x = self._inverse.like(x) @ x.reshape(f, -1)
+                return (x.reshape(f, -1).T @ self._matrix.like(x)).view(-1, c * f)
+            x = self._matrix.like(x).T @ x.reshape(f, -1)
         return components_last(x, c, f)
