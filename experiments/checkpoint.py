@@ -58,7 +58,9 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     except FileNotFoundError as error:
         raise InputError(f"There is no {path}. Expected a training run's folder, or its {FILE_NAME}.") from error
     except (pickle.UnpicklingError, OSError, RuntimeError, EOFError, LookupError, TypeError) as error:
-        raise InputError(f"{path} is damaged, or is not the checkpoint of an eqlayers run.") from error
+        raise InputError(
+            f"{path} is damaged, or is not the checkpoint of an eqlayers run. The run goes first."
+        ) from error
     if version != FORMAT:
         raise InputError(f"{path} has format {version}, and this eqlayers reads format {FORMAT}. Upgrade it.")
     return checkpoint

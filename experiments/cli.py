@@ -33,6 +33,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         if arguments[:1] in (["resume"], ["predict"], ["check"]):
             options = vars(_parser().parse_args(arguments))
             options.pop("command")(**options)
+        elif arguments and not arguments[0].startswith("-") and not _OVERRIDE.match(arguments[0]):
+            raise InputError(
+                f"{arguments[0]!r} is neither KEY=VALUE nor one of resume, predict and check. To train on a table: "
+                "eqlayers task=table task.spec=FILE.yaml"
+            )
         else:
             _launch(arguments)
     except InputError as error:

@@ -60,3 +60,8 @@ def test_a_subclass_with_its_own_forward_is_refused():
 
     with pytest.raises(TypeError, match=r"Residual\.forward"):
         eq.freeze(Residual(layer_rep("O3"), layer_rep("O3")))
+
+
+def test_a_frozen_layer_does_not_drop_extra_columns():
+    with pytest.raises(RuntimeError):
+        eq.freeze(eq.EquivActivation(layer_rep("O3")))(torch.randn(2, 20))

@@ -84,5 +84,6 @@ class Grouping:
 
 
 def take(x: Tensor, index: Tensor, dim: int) -> Tensor:
+    """Permute an axis."""
     # On the last axis, gather and its backward pass are several times faster than index_select's.
-    return x.gather(-1, index.expand(x.shape[:-1] + (-1,))) if dim == -1 else x.index_select(dim, index)  # noqa: RUF005
+    return x.gather(-1, index.expand_as(x)) if dim == -1 else x.index_select(dim, index)

@@ -52,10 +52,19 @@ def sample(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         return (copy.deepcopy(function).to(x).train() if isinstance(function, nn.Module) else function)(x.clone())
 
 
+def _is_odd(function: Callable[[Tensor], Tensor]) -> bool:
+    if isinstance(function, nn.Module) and list(function.parameters()):
+        return False  # Training could change that.
+    x = torch.logspace(-3, 4, 200, device="cpu")
+    return torch.allclose(sample(function, -x), -sample(function, x), rtol=1e-6, atol=0)
+
+
 class EquivActivation(EquivModule):
     """`activation(x)` on permutation fields, and `x * sigmoid(weight * mean(x ** 2) + bias)` on the others.
 
-    `weight` and `bias` hold one number for each of those other fields. The gate is smooth at zero.
+    `weight` and `bias` hold one number for each of those other fields. The gate is smooth at zero, does not
+    depend on `activation`, and does not bound the field. An odd activation, such as `"tanh"`, also acts pointwise on
+    fields that permute and flip signs.
 
     Args:
         rep: How input and output `(..., rep.size)` transform.
@@ -77,8 +86,9 @@ class EquivActivation(EquivModule):
     ) -> None:
         super().__init__(rep, rep, device, dtype)
         self.activation = pointwise(activation, device, dtype)
-        self._is_gated = [not field.is_permutation for field in self.in_rep.fields]
-        self._gated = [run.copies for run in self.in_rep.runs if not run.field.is_permutation]
+        is_odd = _is_odd(self.activation)
+        self._is_gated = [not (f.is_permutation or (is_odd and f.is_signed_permutation)) for f in self.in_rep.fields]
+        self._gated = [run.copies for run, is_gated in zip(self.in_rep.runs, self._is_gated) if is_gated]
         if self._gated:
             self._shapes = [run.index.shape for run in self.in_rep.runs]
             self._grouping = Grouping([run.index for run in self.in_rep.runs], self.constant)

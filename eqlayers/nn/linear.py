@@ -16,6 +16,7 @@ from ..basis.constants import Device
 from ..basis.invariants import invariant_vectors
 from ..basis.precision import at_full_precision
 from ..symmetry import RepresentationLike
+from ..symmetry.matrices import listed
 from ..symmetry.products import MAX_TABLE_ROWS
 from . import records
 from .guard import Guard
@@ -158,6 +159,15 @@ class EquivLinear(EquivModule):
         if record is not None and storage == "coefficients":
             weight = saved.saved_matrix(record["basis"], weight)
             bias = None if bias is None else self._invariants.expand(bias)
+        if (
+            record is None
+            and (moved := (self.basis.orthogonal_projection(weight) - weight).norm() / weight.norm()) > 0.01
+        ):
+            warnings.warn(
+                f"{keys[0]} is not equivariant for {self._symmetry_name()}; loading its projection changed it by "
+                f"{moved:.0%}. If it should have been equivariant, check the order of the fields.",
+                stacklevel=2,
+            )
         for name, value in zip(PARAMETER_NAMES[self.storage], self.in_storage(self.storage, weight, bias)):
             if value is not None:
                 state[prefix + name] = value.to(like)
@@ -171,10 +181,9 @@ class EquivLinear(EquivModule):
         layout = self.basis.layout
         dead = [frame.coordinates.ravel() for frame in layout.target.frames if not layout.reached(frame)]
         if dead:
-            listed = np.array2string(np.sort(np.concatenate(dead)), separator=", ", threshold=16)
             warnings.warn(
-                f"Outputs {listed} of {self._symmetry_name()} share no irrep with the input, so no equivariant "
-                "linear map reaches them and they are dead. EquivMLP and EquivBilinear reach more.",
+                f"Outputs {listed(np.concatenate(dead))} of {self._symmetry_name()} share no irrep with the input, so "
+                "no equivariant linear map reaches them and they are dead. EquivMLP and EquivBilinear reach more.",
                 DeadOutputWarning,
                 stacklevel=3,
             )

@@ -1,22 +1,25 @@
 """The equivariant multilayer perceptron."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..basis.constants import Device
 from ..basis.initialization import output_variance
 from ..symmetry import Representation, RepresentationLike
+from ..symmetry.matrices import gaussian, listed
 from ..symmetry.products import irrep_ids
 from .activation import Activation, pointwise
 from .dropout import EquivDropout, check_probability
 from .gated import second_moment
 from .hidden import HiddenLayers
-from .linear import EquivLinear, dead_outputs_expected, warn_of_missing_irreps
+from .linear import DeadOutputWarning, EquivLinear, dead_outputs_expected, warn_of_missing_irreps
 from .module import EquivModule, check_width
 from .normalization import EquivBatchNorm1d, EquivLayerNorm, EquivRMSNorm
 
@@ -66,7 +69,7 @@ class EquivMLP(EquivModule):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(in_rep, out_rep, device, dtype)
-        if not isinstance(hidden, Sequence) or isinstance(hidden, str):
+        if not isinstance(hidden, Sequence | np.ndarray) or isinstance(hidden, str):
             raise TypeError(f"hidden is a list of widths or representations, such as [256, 256]; got {hidden!r}.")
         if norm is not None and norm not in _NORMS:
             raise ValueError(f"norm is None or one of {list(_NORMS)}, got {norm!r}.")
@@ -97,6 +100,26 @@ class EquivMLP(EquivModule):
         last = linear(previous, self.out_rep)
         warn_of_missing_irreps(last)
         self.layers = nn.Sequential(*layers, last)
+        if layers and init != "identity" and not self._template.is_meta and self._template.dtype.itemsize >= 4:
+            self._warn_of_vanishing_outputs(last)
+
+    @torch.no_grad()
+    def _warn_of_vanishing_outputs(self, last: EquivLinear) -> None:
+        """Outputs that the symmetry forces to zero, or that need more products, show only in a trial run."""
+        features = self.eval().layers[:-1](self._template.new_tensor(gaussian(32, self.in_rep.size)))
+        self.train()
+        noise = 1e-5 * features.square().mean().sqrt() * last.gain * min(1, last.in_features / last.out_features) ** 0.5
+        vanishes = (last(features).square().mean(0).sqrt() < noise).cpu().numpy()
+        layout = last.basis.layout
+        fields = [frame.coordinates for frame in layout.target.frames if layout.reached(frame)]
+        if dead := [i for index in fields for i in index[vanishes[index].all(1)].ravel()]:
+            warnings.warn(
+                f"Outputs {listed(np.array(dead))} of {self._symmetry_name()} are dead: they start as zero for every "
+                "input. Either the symmetry forces that, as for a torque from a single vector, or they need more "
+                "or wider hidden layers.",
+                DeadOutputWarning,
+                stacklevel=4,
+            )
 
     def forward(self, input: Tensor) -> Tensor:
         check_width(self, input, self.in_rep)

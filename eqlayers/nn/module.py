@@ -14,7 +14,10 @@ from . import records
 
 
 def check_width(module: torch.nn.Module, x: Tensor, rep: Representation, name: str = "input") -> None:
-    if not isinstance(x, torch.fx.Proxy) and (x.dim() == 0 or x.shape[-1] != rep.size):
+    if not isinstance(x, Tensor):
+        if not isinstance(x, torch.fx.Proxy):
+            raise TypeError(f"{type(module).__name__} expects {name} as a plain torch.Tensor, got {type(x).__name__}.")
+    elif x.dim() == 0 or x.shape[-1] != rep.size:
         raise ValueError(
             f"{type(module).__name__} expects {name} of width {rep.size} on the last axis, for {rep}; "
             f"got shape {tuple(x.shape)}."
@@ -90,9 +93,9 @@ class EquivModule(ModuleWithConstants):
         record = records.read(state, prefix)
         if record is not None and not records.same_symmetry(record["symmetry"], self.fingerprint()):
             raise RuntimeError(
-                f"The checkpoint's entry {prefix + records.KEY!r} was saved for another symmetry, {record['name']}, "
-                f"than this {type(self).__name__} has, {self._symmetry_name()}. The generators' matrices must "
-                "match, and not only the names and sizes."
+                f"The checkpoint's entry {prefix + records.KEY!r} was saved for another symmetry or size, "
+                f"{record['name']}, than this {type(self).__name__} has, {self._symmetry_name()}. The generators' "
+                "matrices must match, and not only the names."
             )
         return record
 

@@ -26,6 +26,10 @@ def determinant(action: Action, g: Any) -> Array:
     return np.sign(np.linalg.det(action(g))).reshape(1, 1)
 
 
+def unsigned(action: Action, g: Any) -> Array:
+    return np.abs(action(g))
+
+
 def on_coordinates(action: Action, index: Array, g: Any) -> Array:
     return action(g)[np.ix_(index, index)]
 

@@ -1,5 +1,6 @@
 """The door: whatever users pass as a representation becomes our one type here."""
 
+import reprlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,9 +17,14 @@ def as_representation(rep: RepresentationLike) -> Representation:
         return rep
     if is_escnn(rep):
         return from_escnn(rep)
+    hint = ""
+    if isinstance(rep, list | tuple):
+        hint = " To add representations up, use direct_sum."
+    elif isinstance(rep, int):
+        hint = f" For {rep} numbers that the group leaves alone, use {rep} * G.trivial_representation."
     raise TypeError(
-        f"Expected a representation, such as G.standard_representation or 3 * G.regular_representation, or "
-        f"an escnn Representation or FieldType; got {type(rep).__name__}. To add a list up, use direct_sum."
+        "Expected a representation, such as G.standard_representation or an escnn Representation or FieldType; "
+        f"got the {type(rep).__name__} {reprlib.repr(rep)}.{hint}"
     )
 
 

@@ -27,7 +27,7 @@ class EscnnGroup(Group):
     """An escnn group. Elements and irrep ids are escnn's."""
 
     def __init__(self, group: Any) -> None:
-        self.name = group.name
+        self.name = f"escnn.{group.name}"
         self.is_finite = not group.continuous
         self._recipe = (type(group).__name__, group._keys)
         self.public = group
@@ -60,7 +60,7 @@ class EscnnGroup(Group):
 
     def element(self, g: Any) -> Any:
         if getattr(g, "group", None) != self.public:
-            raise ValueError(f"Expected an element of the escnn group {self}, got {g!r}.")
+            raise ValueError(f"Expected an element of {self}, got {g!r}.")
         return g
 
     def has_order_at_most(self, limit: int) -> bool:

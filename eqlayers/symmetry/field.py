@@ -51,9 +51,9 @@ class Field:
         self.size: int = images.shape[-1]
         check_field_size(self.size, "This representation")
         rounded = np.round(images) + 0.0
-        self._is_integer = distance(images, rounded) < EXACT
-        self.images: Array = np.ascontiguousarray(rounded if self._is_integer else images)
-        self.is_permutation = self._is_integer and bool((rounded >= 0).all())
+        self.is_signed_permutation = distance(images, rounded) < EXACT
+        self.images: Array = np.ascontiguousarray(rounded if self.is_signed_permutation else images)
+        self.is_permutation = self.is_signed_permutation and bool((rounded >= 0).all())
         self.symmetry = symmetry
         self._action = action
         self._find_parts = find_parts
@@ -66,7 +66,7 @@ class Field:
 
     def __call__(self, g: Any) -> Array:
         matrix = self._action(g)
-        if self._is_integer and distance(matrix, np.round(matrix)) < 1e-9:
+        if self.is_signed_permutation and distance(matrix, np.round(matrix)) < 1e-9:
             return np.round(matrix) + 0.0
         return matrix
 
@@ -136,7 +136,7 @@ class Field:
     def __repr__(self) -> str:
         if self.size == 1:
             return "scalar" if self.is_permutation else "sign"
-        return f"{'permutation' if self.is_permutation else 'field'}({self.size})"
+        return f"{'permutation' if self.is_permutation else self.symmetry.kind_of(self)}({self.size})"
 
 
 def _single_part(irrep: Irrep, field: Field) -> list[Part]:

@@ -63,6 +63,10 @@ class Group(ABC):
         """A field whose irreps occur in the `made_of` fields, or in a product of two of them."""
         return Field(self, action, images)
 
+    def kind_of(self, field: Field) -> str:
+        """A word for a field in messages."""
+        return "field"
+
     def irrep_representation(self, irrep: Irrep) -> Representation:
         return Representation.of_fields(self, [(Field.of_irrep(self, irrep), 1)])
 

@@ -77,6 +77,11 @@ def short_words(generators: Sequence[Array], count: int = 8, max_length: int = 4
     return words
 
 
+def listed(coordinates: Array) -> str:
+    """Coordinates for a message, sorted and cut short."""
+    return np.array2string(np.sort(coordinates), separator=", ", threshold=16)
+
+
 def read_matrix(value: ArrayLike, name: str) -> Array:
     """A user's orthogonal matrix or permutation as a float64 matrix, checked."""
     if np.iscomplexobj(value):
@@ -89,7 +94,7 @@ def read_matrix(value: ArrayLike, name: str) -> Array:
         if not np.array_equal(np.sort(matrix), np.arange(len(matrix))):
             raise ValueError(
                 f"{name} is one-dimensional but not a permutation of 0..{len(matrix) - 1}. "
-                "Pass a list of generators, each a square matrix or a permutation."
+                "Pass a list with one square matrix or permutation per generator: [M], not M."
             )
         return permutation_matrix(matrix.astype(int))
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:

@@ -18,6 +18,7 @@ from .matrices import (
     Array,
     components,
     distance,
+    listed,
     orthogonality_defect,
     polar,
     read_matrices,
@@ -89,6 +90,13 @@ class MatrixGroup(Group):
         """The standard representation times the determinant, as for an angular velocity."""
         return self.standard_representation.tensor(self.pseudoscalar_representation)
 
+    def kind_of(self, field: Field) -> str:
+        if field.size != self.degree:
+            return "field"
+        standard = np.stack(self.probes)
+        kinds = {"vector": standard, "pseudovector": np.linalg.det(standard)[:, None, None] * standard}
+        return next((kind for kind, images in kinds.items() if distance(field.images, images) < 1e-9), "field")
+
     def natural_fields(self) -> list[Field]:
         return [field for field in self.standard_representation.fields if field.is_permutation]
 
@@ -109,7 +117,10 @@ class MatrixGroup(Group):
         for index in components(support(matrices, noise)):
             block = matrices[:, index[:, None], index] + 0.0
             if (key := block.tobytes()) not in fields:
-                fields[key] = Field(self, self._field_action(block))
+                try:
+                    fields[key] = Field(self, self._field_action(block))
+                except NoHomomorphismError as error:
+                    raise NoHomomorphismError(f"{error} The fault is on coordinates {listed(index)}.") from None
             runs.append((fields[key], index[None]))
         return Representation(self, runs)
 

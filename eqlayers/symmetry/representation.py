@@ -43,7 +43,7 @@ class Representation:
         >>> import eqlayers as eq
         >>> G = eq.groups.dihedral(4)
         >>> 3 * G.standard_representation + G.trivial_representation
-        D4[3 x field(2) + scalar]
+        D4[3 x vector(2) + scalar]
     """
 
     def __init__(self, symmetry: Group, runs: Iterable[tuple[Field, Array]], isotypic: bool = False) -> None:
@@ -204,6 +204,11 @@ class Representation:
             for field, index in self.of_action(symmetry, action).runs:
                 runs.append((field, run.index[:, index].reshape(-1, field.size)))
         return Representation(symmetry, runs)
+
+    def __abs__(self) -> Representation:
+        if not all(field.is_signed_permutation for field in self.fields):
+            raise ValueError(f"abs drops the signs of a signed permutation, and {self} is not one.")
+        return self.pulled_back(self.symmetry, [partial(actions.unsigned, field) for field in self.fields])
 
     def __getitem__(self, coordinates: slice | Sequence[int] | Array) -> Representation:
         chosen = np.atleast_1d(np.arange(self.size)[coordinates])

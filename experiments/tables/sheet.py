@@ -5,6 +5,7 @@ import io
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
 
@@ -137,7 +138,7 @@ def _position(where: str, name: str, header: list[str], names: Sequence[str]) ->
     found = matches(name, header, taken=names)
     if not found:
         unclaimed = [cell for cell in header if cell and not matches(cell, names)]
-        hint = suggestion(name, unclaimed) if unclaimed else f"It has {listing(header)}."
+        hint = suggestion(name, unclaimed) if get_close_matches(name, unclaimed) else f"It has {listing(header)}."
         raise InputError(f"{where}: the header has no column {name!r}. {hint}")
     if len(found) > 1:
         raise InputError(f"{where}: columns {found[0] + 1} and {found[1] + 1} are both {name!r}. Rename one.")

@@ -109,7 +109,8 @@ def test_constrain_keeps_the_parameters_and_starts_from_the_group_average():
     linear(torch.randn(9, rep.size)).sin().sum().backward()
     optimizer.step()
     assert eq.equivariance_error(copy.deepcopy(linear)) < 1e-5
-    linear.load_state_dict(plain.state_dict(), strict=False)
+    with pytest.warns(UserWarning, match="weight is not equivariant"):
+        linear.load_state_dict(plain.state_dict(), strict=False)
     np.testing.assert_allclose(weight.detach(), average, atol=1e-6)
     with pytest.raises(ValueError, match="maps 3 to 4"):
         eq.constrain(nn.Linear(3, 4), rep, rep)

@@ -105,9 +105,38 @@ def test_hidden_takes_widths_and_representations():
 def test_an_output_that_is_reached_only_in_part_is_named():
     V = eq.groups.orthogonal(26).standard_representation
     with pytest.warns(eq.DeadOutputWarning, match="350 of the 351 dimensions"):
-        eq.EquivMLP(V, V.symmetric_square(), [64])
+        eq.EquivMLP(V, V.symmetric_square(), [64], activation="gelu")
 
 
 def test_an_activation_with_parameters_follows_the_dtype():
     rep = layer_rep("O3")
     eq.assert_equivariant(eq.EquivMLP(rep, rep, [12], activation=nn.PReLU(), dtype=torch.float64))
+
+
+def test_outputs_that_the_symmetry_forces_to_zero_are_named():
+    G, mirror = group("O3"), group("C2")
+    V, one = G.standard_representation, G.trivial_representation
+    with pytest.warns(eq.DeadOutputWarning, match=r"Outputs \[1, 2, 3\]"):
+        eq.EquivMLP(one + V, one + G.pseudovector_representation, [32, 32])
+    with pytest.warns(eq.DeadOutputWarning, match=r"Outputs \[0, 1\]"):
+        eq.EquivMLP(mirror.trivial_representation, mirror.standard_representation, [32])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("init", ["auto", "xavier_normal", "identity"])
+def test_outputs_that_are_merely_small_raise_no_warning(init):
+    G = group("O3")
+    assert eq.EquivMLP(3 * G.standard_representation, G.pseudoscalar_representation, [32] * 12, init=init).training
+
+
+def test_an_odd_activation_is_pointwise_on_signed_permutations():
+    rep, x = group("D4").standard_representation, torch.tensor([50.0, -0.3])
+    bounded = eq.EquivActivation(rep, "tanh")
+    assert_close(bounded(x), x.tanh())
+    for module in (
+        bounded,
+        eq.EquivActivation(rep, "elu"),
+        eq.EquivActivation(group("C3").standard_representation, "tanh"),
+    ):
+        eq.assert_equivariant(module)
+    assert all((abs(rep)(g) == abs(rep(g))).all() for g in rep.group.elements)
