@@ -85,5 +85,6 @@ class Grouping:
 
 def take(x: Tensor, index: Tensor, dim: int) -> Tensor:
     """Permute an axis."""
-    # On the last axis, gather and its backward pass are several times faster than index_select's.
-    return x.gather(-1, index.expand_as(x)) if dim == -1 else x.index_select(dim, index)
+    # On the last axis of a batch, gather and its backward pass are several times faster than index_select's.
+    is_vector = isinstance(x, Tensor) and x.dim() == 1
+    return x.gather(-1, index.expand_as(x)) if dim == -1 and not is_vector else x.index_select(dim, index)

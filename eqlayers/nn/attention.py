@@ -165,7 +165,7 @@ class EquivMultiheadAttention(EquivModule):
             weight, bias = torch.cat(weights), None if biases[0] is None else torch.cat(biases)
             if self.q_proj.storage == "dense":
                 return list(F.linear(query, weight, bias).chunk(3, -1))
-            weight = weight.gather(0, self._fused_order.like(weight))
+            weight = weight.index_select(0, self._fused_order.like(weight))
             if isotypic:
                 return list(self._fused.block_product(query, weight, bias, rotate_out=False).chunk(3, -1))
             return list(self._fused.linear(query, weight, bias).chunk(3, -1))

@@ -18,7 +18,7 @@ CPU = Setting(torch.device("cpu"), torch.float32)
 
 def test_the_study_writes_its_results(tmp_path):
     options = "study.suites=[random] study.random_cases=2 study.random_max_width=32 study.seconds=0 study.device=cpu"
-    main(["study=speed", *options.split(), "logger=none", f"hydra.run.dir={tmp_path}"])
+    main(["study=speed", *options.split(), "study.warm_heap=false", "logger=none", f"hydra.run.dir={tmp_path}"])
     table = pd.read_csv(tmp_path / "timings.csv")
     assert table.case.nunique() == 2 and {OURS, "torch"} <= set(table.rival)
     assert len(json.loads((tmp_path / "metrics.json").read_text())) == len(table)

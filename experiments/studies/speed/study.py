@@ -15,7 +15,7 @@ from ...run import Run
 from ..results import flatten, publish
 from .layer_contests import BLOCK, FORMED
 from .suites import SUITES, random_shapes
-from .timing import OURS, Contest, Setting, peak_megabytes, race, warm_allocator
+from .timing import OURS, Contest, Setting, keep_heap, peak_megabytes, race
 
 _RIVALS = {"torch": "o", "escnn": "s", "symm_learning": "^", "e3nn": "D"}
 
@@ -29,6 +29,7 @@ def run_study(
     device: str,
     dtype: str,
     onednn: bool,
+    warm_heap: bool,
     random_cases: int,
     random_max_width: int,
 ) -> None:
@@ -41,6 +42,8 @@ def run_study(
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     setting = Setting(torch.device(device), getattr(torch, dtype))
+    if warm_heap:
+        keep_heap()
     rows = []
     before = torch.get_num_threads(), torch.backends.mkldnn.enabled
     try:
@@ -70,7 +73,6 @@ def run_study(
 
 def _hold(contest: Contest, setting: Setting, seconds: float) -> list[dict[str, object]]:
     torch.set_num_threads(contest.threads)
-    warm_allocator()
     times = race(contest.jobs, setting, seconds)
     return [
         {

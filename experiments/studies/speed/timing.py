@@ -1,6 +1,8 @@
 """Time rivals fairly: in one process, taking turns."""
 
+import ctypes
 import os
+import platform
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -57,19 +59,28 @@ def inference(module: nn.Module, x: Tensor, call: Callable[[Tensor], Tensor] | N
     return torch.no_grad()(lambda: (module if call is None else call)(x))
 
 
-def warm_allocator() -> None:
-    """Put glibc's heap in the state that a long training reaches, where freed memory is kept and reused."""
-    for megabytes in (31, 18):
-        blocks = [torch.ones(megabytes << 18) for _ in range(3)]
-        del blocks
+def keep_heap() -> None:
+    """Make glibc hold on to freed memory, for every rival alike, for the rest of the process.
+
+    Otherwise each rival pays for page faults that depend on what ran before it, and one job timed under two
+    names differs from itself by a fifth.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, -1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+        torch.ones(2**28)  # Touches a gibibyte, so that the heap need not grow while anything is timed.
 
 
 def race(jobs: Mapping[str, Job], setting: Setting, seconds: float) -> dict[str, float]:
-    """The lower quartile of each job's time in milliseconds, over turns of a few calls each."""
+    """The lower quartile of each job's time in milliseconds, over turns of a tenth of `seconds` each.
+
+    A turn has many calls, as a training loop has: the first ones find the caches and heap as a rival left them.
+    """
     repeats = {}
     for name, job in jobs.items():
         job()
-        repeats[name] = int(np.clip(0.02 / _time(job, setting), 1, 50))
+        repeats[name] = int(np.clip(seconds / 10 / _time(job, setting), 1, 200))
     samples: dict[str, list[float]] = {name: [] for name in jobs}
     start, rounds = time.perf_counter(), 0
     while rounds < 3 or time.perf_counter() - start < seconds:
