@@ -43,7 +43,7 @@ def dense_work(layout: Layout, synthesis: Synthesis) -> Work:
 def stored_work(layout: Layout) -> Work:
     """For a matrix that is only read."""
     entries = layout.source.size * layout.target.size
-    return Work(1, entries / 3, 0, 0, entries)
+    return Work(1, entries / 2, 0, 0, entries)
 
 
 def block_work(layout: Layout, product: BlockProduct) -> Work:
@@ -66,7 +66,7 @@ def block_work(layout: Layout, product: BlockProduct) -> Work:
 
 # Fits to timings of random layers: one thread of a server CPU, and an H100 without and with tensor cores.
 PRICES = {
-    "cpu": Work(20, 1.4e-3, 4.5e-3, 3.1e-3, 9.4e-5),
+    "cpu": Work(20, 1e-3, 4.3e-3, 3.4e-3, 5e-5),
     "gpu": Work(100, 8e-6, 8e-6, 1.9e-5, 1.05e-7),
     "tensor cores": Work(100, 8e-6, 8e-6, 1.5e-5, 8e-9),
 }

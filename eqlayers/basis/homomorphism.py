@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from ..symmetry import RepresentationLike, as_representation
 from ..symmetry.irreps import IrrepId
@@ -16,6 +15,7 @@ from .constants import Device, ModuleWithConstants
 from .cost import EVERY_BATCH, PRICES, block_work, dense_work, faster_batches, hardware, stored_work
 from .initialization import initial_coefficients
 from .layout import Layout, Side
+from .matmul import affine
 from .modes import is_exporting
 from .precision import at_full_precision
 from .synthesis import plan_synthesis
@@ -207,7 +207,7 @@ class GroupHomomorphismBasis(ModuleWithConstants):
         """
         path = self.choose_path(x) if path == "auto" else path
         if path == "dense":
-            return F.linear(x, self._matrix(w_dof), bias)
+            return affine(x, self._matrix(w_dof), bias)
         if path != "block":
             raise ValueError(f"path is 'auto', 'block' or 'dense', got {path!r}.")
         return self.block_product(x, w_dof, bias)

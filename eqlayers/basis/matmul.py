@@ -1,4 +1,4 @@
-"""The matrix product of the block path, on the faster of torch's two CPU libraries.
+"""The matrix products of a layer with coefficients, on the faster of torch's two CPU libraries.
 
 torch multiplies float32 through MKL, which leaves AVX-512 unused on AMD processors. oneDNN, which torch
 also ships and which its compiler calls in the same way, is about twice as fast there.
@@ -22,22 +22,32 @@ _ONEDNN_IS_FASTER = (
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
-_MIN_ROWS, _MIN_MULTIPLICATIONS = 32, 2 * 10**6
+_MIN_SIDE, _MIN_MULTIPLICATIONS = 16, 2 * 10**6
 
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:
     """`x @ weight.mT` for two matrices, or for two batches of them."""
-    if (
-        type(x) is Tensor
-        and not is_transformed()
-        and x.shape[-2] >= _MIN_ROWS
-        and x.shape[-2] * x.shape[-1] * weight.shape[-2] >= _MIN_MULTIPLICATIONS
-        and x.is_cpu
+    return _Linear.apply(x, weight) if _is_large_and_plain(x, weight) else _plain(x, weight)
+
+
+def affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`F.linear`."""
+    if not (_ONEDNN_IS_FASTER and _is_large_and_plain(x, weight)):
+        return F.linear(x, weight, bias)
+    y = _Linear.apply(x.reshape(-1, x.shape[-1]), weight).view(*x.shape[:-1], -1)
+    return y if bias is None else y + bias
+
+
+def _is_large_and_plain(x: Tensor, weight: Tensor) -> bool:
+    if type(x) is not Tensor or is_transformed() or not x.is_cpu:
+        return False
+    rows, (outputs, inputs) = x.shape[weight.dim() - 2 : -1].numel(), weight.shape[-2:]
+    return (
+        min(rows, outputs, inputs) >= _MIN_SIDE
+        and rows * outputs * inputs >= _MIN_MULTIPLICATIONS
         and x.dtype == weight.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
-    ):
-        return _Linear.apply(x, weight)
-    return _plain(x, weight)
+    )
 
 
 def _plain(x: Tensor, weight: Tensor) -> Tensor:

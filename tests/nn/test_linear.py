@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
-from zoo import build, group, layer_rep, randomize
+from zoo import build, group, layer_rep, randomize, relative
 
 import eqlayers as eq
 from eqlayers.symmetry.irreps import Part
@@ -146,3 +146,11 @@ def test_the_path_follows_the_batch_when_compiled_and_one_path_serves_an_export(
     assert [choose(x)[1] for x in (large[:2], large)] == ["dense", "block"]
     exported = torch.export.export(layer, (large[:2],), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
     assert_close(exported.module()(large), layer(large), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_large_output_may_be_written_to(bias, path):
+    rep = 32 * group("D4").regular_representation
+    layer, x = eq.EquivLinear(rep, rep, bias), torch.randn(4, 128, rep.size)
+    slopes = [torch.autograd.grad(y.relu_().sum(), layer.coefficients) for y in (layer(x), x @ layer.weight.T)]
+    assert relative(slopes[0][0], slopes[1][0]) < 1e-2

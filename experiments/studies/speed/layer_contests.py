@@ -14,8 +14,7 @@ import eqlayers as eq
 from . import peers
 from .timing import OURS, Contest, Job, Setting, inference, training_step
 
-FORMED = "synthesize + F.linear"
-BLOCK = "block product"
+PATHS = FORMED, DENSE, BLOCK = "synthesize + F.linear", "dense path", "block path"
 
 
 def fields(group: Any, width: int, layout: str) -> list[Any]:
@@ -83,7 +82,8 @@ def linear(
     rivals: dict[str, peers.Rival] = {
         OURS: (checked(layer, x), None),
         "torch": (setting.place(nn.Linear(in_rep.size, out_rep.size)), None),
-        FORMED: (layer, partial(_by_path, layer, "dense")),
+        FORMED: (layer, lambda x: F.linear(x, layer.weight, layer.bias)),
+        DENSE: (layer, partial(_by_path, layer, "dense")),
         BLOCK: (layer, partial(_by_path, layer, "block")),
     }
     if compiled:
@@ -93,7 +93,7 @@ def linear(
         rivals |= {name: build(*sides) for name, build in peers.linear_builders().items()}
     job = training_step if train else inference
     peer_target = 2.0 if min(widths) >= 256 else 1.0
-    targets = {FORMED: 1 / 1.15, BLOCK: 1 / 1.15} | ({"torch": target} if target else {})
+    targets = dict.fromkeys(PATHS, 1 / 1.15) | ({"torch": target} if target else {})
     targets |= dict.fromkeys(("escnn", "symm_learning"), peer_target) if train else {}
     jobs = {name: job(setting.place(module), x, call) for name, (module, call) in rivals.items()}
     return Contest(jobs, flop_bound(layer), targets, threads)

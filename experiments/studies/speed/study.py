@@ -13,7 +13,7 @@ from omegaconf import DictConfig
 from ...errors import InputError
 from ...run import Run
 from ..results import flatten, publish
-from .layer_contests import BLOCK, FORMED
+from .layer_contests import PATHS
 from .suites import SUITES, random_shapes
 from .timing import OURS, Contest, Setting, keep_heap, peak_megabytes, race
 
@@ -92,7 +92,7 @@ def _summary(table: pd.DataFrame) -> pd.DataFrame:
     ours = table[table.rival == OURS].set_index("case")
     speedups, memory = (table.pivot(index="case", columns="rival", values=v) for v in ("speedup", "peak_mb"))
     summary = ours[["ms", "flop_bound"]].join(speedups[[name for name in _RIVALS if name in speedups]])
-    summary["better path"] = speedups.reindex(columns=[FORMED, BLOCK]).min(axis=1)
+    summary["better path"] = speedups.reindex(columns=PATHS).min(axis=1)
     return summary.assign(peak_mb=ours.peak_mb, torch_peak_mb=memory["torch"]).reset_index()
 
 

@@ -73,21 +73,18 @@ def keep_heap() -> None:
 
 
 def race(jobs: Mapping[str, Job], setting: Setting, seconds: float) -> dict[str, float]:
-    """The lower quartile of each job's time in milliseconds, over turns of a tenth of `seconds` each.
-
-    A turn has many calls, as a training loop has: the first ones find the caches and heap as a rival left them.
-    """
+    """Each job's time in milliseconds: its first decile, since noise only ever adds, over many short turns."""
     repeats = {}
     for name, job in jobs.items():
         job()
-        repeats[name] = int(np.clip(seconds / 10 / _time(job, setting), 1, 200))
+        repeats[name] = int(np.clip(seconds / 80 / _time(job, setting), 1, 200))
     samples: dict[str, list[float]] = {name: [] for name in jobs}
     start, rounds = time.perf_counter(), 0
     while rounds < 3 or time.perf_counter() - start < seconds:
         rounds += 1
         for name, job in jobs.items():
             samples[name] += [_time(job, setting) for _ in range(repeats[name])]
-    return {name: 1e3 * float(np.quantile(times, 0.25)) for name, times in samples.items()}
+    return {name: 1e3 * float(np.quantile(times, 0.1)) for name, times in samples.items()}
 
 
 def _time(job: Job, setting: Setting) -> float:
