@@ -73,11 +73,14 @@ def keep_heap() -> None:
 
 
 def race(jobs: Mapping[str, Job], setting: Setting, seconds: float) -> dict[str, float]:
-    """Each job's time in milliseconds: its first decile, since noise only ever adds, over many short turns."""
+    """Each job's time in milliseconds: its first decile, since noise only ever adds.
+
+    A turn has many calls, as a training loop has: the first ones find the caches and heap as a rival left them.
+    """
     repeats = {}
     for name, job in jobs.items():
         job()
-        repeats[name] = int(np.clip(seconds / 80 / _time(job, setting), 1, 200))
+        repeats[name] = int(np.clip(seconds / 16 / _time(job, setting), 1, 200))
     samples: dict[str, list[float]] = {name: [] for name in jobs}
     start, rounds = time.perf_counter(), 0
     while rounds < 3 or time.perf_counter() - start < seconds:
