@@ -62,8 +62,7 @@ def inference(module: nn.Module, x: Tensor, call: Callable[[Tensor], Tensor] | N
 def keep_heap() -> None:
     """Make glibc hold on to freed memory, for every rival alike, for the rest of the process.
 
-    Otherwise each rival pays for page faults that depend on what ran before it, and one job timed under two
-    names differs from itself by a fifth.
+    Otherwise each rival pays for page faults that depend on what ran before it.
     """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4
