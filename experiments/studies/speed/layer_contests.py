@@ -82,7 +82,7 @@ def linear(
     rivals: dict[str, peers.Rival] = {
         OURS: (checked(layer, x), None),
         "torch": (setting.place(nn.Linear(in_rep.size, out_rep.size)), None),
-        FORMED: (layer, lambda x: F.linear(x, layer.weight, layer.bias)),
+        FORMED: (layer, partial(_formed, layer)),
         DENSE: (layer, partial(_by_path, layer, "dense")),
         BLOCK: (layer, partial(_by_path, layer, "block")),
     }
@@ -97,6 +97,10 @@ def linear(
     targets |= dict.fromkeys(("escnn", "symm_learning"), peer_target) if train else {}
     jobs = {name: job(setting.place(module), x, call) for name, (module, call) in rivals.items()}
     return Contest(jobs, flop_bound(layer), targets, threads)
+
+
+def _formed(layer: Any, x: Tensor) -> Tensor:
+    return F.linear(x, layer.weight, layer.bias)
 
 
 def _by_path(layer: Any, path: str, x: Tensor) -> Tensor:
