@@ -87,7 +87,8 @@ class EquivLinear(EquivModule):
     def store(self, storage: str, weight: nn.Parameter, bias: nn.Parameter | None) -> None:
         """Hold these parameters, which have the shapes of that storage."""
         self.storage = storage
-        self._parameters.clear()
+        for name in (name for names in PARAMETER_NAMES.values() for name in names):
+            self._parameters.pop(name, None)
         self._parameters.update(zip(PARAMETER_NAMES[storage], (weight, bias)))
         self._watch()
 

@@ -154,3 +154,10 @@ def test_a_large_output_may_be_written_to(bias, path):
     layer, x = eq.EquivLinear(rep, rep, bias), torch.randn(4, 128, rep.size)
     slopes = [torch.autograd.grad(y.relu_().sum(), layer.coefficients) for y in (layer(x), x @ layer.weight.T)]
     assert relative(slopes[0][0], slopes[1][0]) < 1e-2
+
+
+def test_converting_keeps_parameters_that_the_user_added():
+    layer = build("EquivLinear", layer_rep("mixed"))
+    layer.scale = scale = nn.Parameter(torch.ones(()))
+    parameters = dict(eq.convert_storage(layer, "dense").named_parameters())
+    assert parameters.keys() == {"weight", "bias", "scale"} and parameters["scale"] is scale
