@@ -18,7 +18,7 @@ class _Stack:
     """Neighbouring irreps of one shape, which share a batched product."""
 
     def __init__(self, layout: Layout, ids: list[IrrepId], rows: int) -> None:
-        irrep = (layout.source.irreps | layout.target.irreps)[ids[0]]
+        irrep = layout.irreps[ids[0]]
         self.count, self.units = len(ids), len(irrep.units)
         self.components = rows // self.units
         self.sources, self.targets = _holders(layout.source, ids[0]), _holders(layout.target, ids[0])
@@ -80,8 +80,7 @@ class BlockProduct:
     """`x @ W.T + bias` for `x` of shape `(..., in)`, from the coefficients of `W`."""
 
     def __init__(self, layout: Layout, constant: MakeConstant) -> None:
-        source, target = layout.source, layout.target
-        irreps = source.irreps | target.irreps
+        source, target, irreps = layout.source, layout.target, layout.irreps
         redundant = _redundant_irreps(layout)
 
         def shape(i: IrrepId) -> tuple:

@@ -83,6 +83,7 @@ class Layout:
 
     def __init__(self, source: Side, target: Side) -> None:
         self.source, self.target = source, target
+        self.irreps = source.irreps | target.irreps
         self.blocks: dict[IrrepId, Block] = {}
         self.dim = 0
         for irrep_id in sorted(source.irreps.keys() & target.irreps.keys()):
@@ -93,4 +94,4 @@ class Layout:
 
     def reached(self, frame: Frame) -> int:
         """How many dimensions of one output field depend on the input."""
-        return sum(part.copies[0].size for part in frame.parts if part.irrep.id in self.blocks)
+        return sum(part.size for part in frame.parts if part.irrep.id in self.blocks)

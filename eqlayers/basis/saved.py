@@ -17,8 +17,7 @@ from .synthesis import plan_synthesis
 
 def describe(layout: Layout) -> dict[str, Any]:
     """JSON data from which `restore` rebuilds the layout without the group."""
-    ids = sorted(layout.source.irreps | layout.target.irreps)
-    irreps = layout.source.irreps | layout.target.irreps
+    ids = sorted(layout.irreps)
     fields: list[list[Any]] = []
     sides = []
     for side in (layout.source, layout.target):
@@ -30,7 +29,7 @@ def describe(layout: Layout) -> dict[str, Any]:
             steps = np.diff(frame.coordinates.ravel(), prepend=0)  # Mostly ones, which compress well.
             runs.append([fields.index(field), steps.tolist()])
         sides.append(runs)
-    return {"units": [irreps[i].units.tolist() for i in ids], "fields": fields, "sides": sides}
+    return {"units": [layout.irreps[i].units.tolist() for i in ids], "fields": fields, "sides": sides}
 
 
 def restore(description: dict[str, Any]) -> Layout:

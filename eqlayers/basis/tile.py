@@ -51,8 +51,8 @@ class TilePlan:
 
 def _spans(frame: Frame) -> dict[IrrepId, slice]:
     """The columns of a field's change of basis that each irrep takes."""
-    stops = np.cumsum([part.copies[0].size for part in frame.parts])
-    return {part.irrep.id: slice(stop - part.copies[0].size, stop) for part, stop in zip(frame.parts, stops)}
+    stops = np.cumsum([part.size for part in frame.parts])
+    return {part.irrep.id: slice(stop - part.size, stop) for part, stop in zip(frame.parts, stops)}
 
 
 class Tile:

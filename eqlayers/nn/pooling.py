@@ -44,7 +44,7 @@ class InvariantPool(EquivModule):
         self._runs, self._outputs = Runs(rep, self.constant), Grouping(outputs, self.constant)
         self._means = [self.constant(f.invariants / f.size) if f.invariants.size else None for f in rep.fields]
         self._bases = [self.constant(stacked(parts)) if parts else None for parts in moving]
-        self._sizes = [[part.copies[0].size for part in parts] for parts in moving]
+        self._sizes = [[part.size for part in parts] for parts in moving]
 
     def forward(self, input: Tensor) -> Tensor:
         check_width(self, input, self.in_rep)

@@ -40,7 +40,7 @@ class InfiniteGroup(MatrixGroup):
             copies = find_copies(given + short_words(given), sigma + short_words(sigma))
             if copies.size:
                 parts.append(Part(irrep, average(given, copies, sigma)))
-            if sum(part.copies[0].size for part in parts) >= size:
+            if sum(part.size for part in parts) >= size:
                 break
         more = f" Only the {_MAX_IRREPS} simplest irreps of an infinite group are recognized in this way."
         if not parts or stacked(parts).shape[1] != size:

@@ -47,6 +47,11 @@ class Part(NamedTuple):
     def multiplicity(self) -> int:
         return self.copies.shape[1]
 
+    @property
+    def size(self) -> int:
+        """How many of the field's dimensions the copies fill."""
+        return self.copies[0].size
+
 
 def stacked(parts: Sequence[Part]) -> Array:
     """The parts side by side: a field's change of basis, columns ordered (irrep, copy, component)."""
