@@ -9,7 +9,7 @@ from torch import Tensor
 from ..symmetry.irreps import IrrepId
 from .constants import MakeConstant
 from .coordinates import Grouping, cut, join, with_last
-from .layout import Layout, Side
+from .layout import Holder, Layout, Side
 from .matmul import linear
 from .spectrum import Transform, is_dominated
 
@@ -22,7 +22,7 @@ class _Stack:
         self.count, self.units = len(ids), len(irrep.units)
         self.components = rows // self.units
         self.sources, self.targets = _holders(layout.source, ids[0]), _holders(layout.target, ids[0])
-        self.m_in, self.m_out = sum(layout.source.counts(ids[0])), sum(layout.target.counts(ids[0]))
+        self.m_in, self.m_out = layout.source.multiplicity(ids[0]), layout.target.multiplicity(ids[0])
         self.dim = self.count * self.m_out * self.m_in * self.units
         # Block (a, b) of the real matrix is part `abs(t) - 1` of the coefficients with the sign of t.
         self._pattern = np.tensordot(np.arange(1, self.units + 1), irrep.units, 1).astype(int).tolist()
@@ -58,10 +58,8 @@ class _Stack:
         return results
 
 
-def _holders(side: Side, irrep_id: IrrepId) -> list[tuple[int, int, int]]:
-    """(run, copies of the irrep per field, copies of the field) for the runs that hold an irrep."""
-    counts = side.per_field.get(irrep_id, [])
-    return [(run, count, side.frames[run].copies) for run, count in enumerate(counts) if count]
+def _holders(side: Side, irrep_id: IrrepId) -> list[Holder]:
+    return side.holders.get(irrep_id, [])
 
 
 def _redundant_irreps(layout: Layout) -> dict[IrrepId, int]:
@@ -90,7 +88,7 @@ class BlockProduct:
         neighbours = [list(ids) for _, ids in groupby(sorted(irreps), shape)]
         self.stacks = [_Stack(layout, ids, redundant.get(ids[0], irreps[ids[0]].size)) for ids in neighbours]
 
-        def transforms(side: Side, holders: list[list[tuple[int, int, int]]]) -> list[Transform]:
+        def transforms(side: Side, holders: list[list[Holder]]) -> list[Transform]:
             sizes: list[list[int]] = [[] for _ in side.frames]
             for stack, runs in zip(self.stacks, holders):
                 for run, per_field, _ in runs:

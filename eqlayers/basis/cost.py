@@ -10,7 +10,7 @@ from torch import Tensor
 from .block_product import BlockProduct
 from .layout import Layout
 from .precision import matmul_is_reduced
-from .synthesis import IndexedSynthesis, Synthesis
+from .synthesis import IndexedSynthesis, IsotypicSynthesis, Synthesis
 
 
 class Work(NamedTuple):
@@ -32,6 +32,11 @@ def dense_work(layout: Layout, synthesis: Synthesis) -> Work:
     entries = layout.source.size * layout.target.size
     if isinstance(synthesis, IndexedSynthesis):
         return Work(3, entries / 4, synthesis.entries, 0, entries)
+    if isinstance(synthesis, IsotypicSynthesis):
+        # The matrix is padded and joined once, and on each side reordered twice, turned and joined.
+        calls = 2 * len(layout.blocks) + sum(3 + 2 * len(change.shapes) for change in synthesis.changes)
+        turns = sum(change.multiplications * entries / change.size for change in synthesis.changes)
+        return Work(calls, 8 * entries + turns / 32, 2 * entries, 0, entries)
     steps = sum(2 if not tile.count else 3 if tile.has_table else 6 for tile in synthesis.tiles)
     products = sum(math.prod(t.shape) * (t.count if t.has_table else t.shape[1] + t.shape[3]) for t in synthesis.tiles)
     copies = 1 + (len(layout.source.frames) > 1) / 2 + (len(layout.target.frames) > 1) / 2

@@ -39,7 +39,9 @@ def initial_coefficients(layout: Layout, scheme: str, leading: tuple[int, ...], 
             values[..., rows, columns, 0] = 1
             continue
         _fill_with_unit_variance(values, scheme, block)
-        variances = np.repeat(boosts, layout.target.counts(irrep_id)) * variance / math.prod(block.shape[1:])
+        holders = layout.target.holders[irrep_id]
+        row_boosts = np.repeat([boosts[h.run] for h in holders], [h.per_field * h.copies for h in holders])
+        variances = row_boosts * variance / math.prod(block.shape[1:])
         values *= values.new_tensor(np.sqrt(variances))[:, None, None]
     return result
 

@@ -30,38 +30,56 @@ class Frame(NamedTuple):
         return self.coordinates.shape[1]
 
 
+class Holder(NamedTuple):
+    """A run that holds an irrep."""
+
+    run: int
+    per_field: int
+    """The irrep's multiplicity in one field."""
+    copies: int
+    """How many fields the run has."""
+
+
 class Side:
-    """The input or the output of a map."""
+    """The input or the output of a map.
+
+    Attributes:
+        holders: For each irrep, the runs that hold it, in order.
+        offsets: For each `(irrep id, run)` among those, the irrep's multiplicity in the runs before.
+    """
 
     def __init__(self, frames: Sequence[Frame]) -> None:
         self.frames = frames
         self.size = sum(frame.coordinates.size for frame in frames)
         self.irreps: dict[IrrepId, Irrep] = {}
-        self.per_field: dict[IrrepId, list[int]] = {}
-        """How often an irrep occurs in one field of each run."""
+        self.holders: dict[IrrepId, list[Holder]] = {}
+        self.offsets: dict[tuple[IrrepId, int], int] = {}
+        self._multiplicities: dict[IrrepId, int] = {}
         for run, frame in enumerate(frames):
             for part in frame.parts:
-                self.irreps[part.irrep.id] = part.irrep
-                self.per_field.setdefault(part.irrep.id, [0] * len(frames))[run] = part.multiplicity
+                irrep_id = part.irrep.id
+                self.irreps[irrep_id] = part.irrep
+                self.holders.setdefault(irrep_id, []).append(Holder(run, part.multiplicity, frame.copies))
+                self.offsets[irrep_id, run] = self.multiplicity(irrep_id)
+                self._multiplicities[irrep_id] = self.multiplicity(irrep_id) + part.multiplicity * frame.copies
 
     @classmethod
     def of(cls, rep: Representation) -> "Side":
         return cls([Frame(index, field.parts) for field, index in rep.runs])
 
-    def counts(self, irrep_id: IrrepId) -> list[int]:
-        """How often an irrep occurs in each whole run."""
-        per_field = self.per_field.get(irrep_id, [0] * len(self.frames))
-        return [count * frame.copies for count, frame in zip(per_field, self.frames)]
+    def multiplicity(self, irrep_id: IrrepId) -> int:
+        """How often an irrep occurs in all."""
+        return self._multiplicities.get(irrep_id, 0)
 
     def first_coordinates(self, irrep_id: IrrepId) -> Array:
         """For each copy of an irrep, the first coordinate of the field that holds it."""
-        pairs = zip(self.frames, self.per_field[irrep_id])
-        return np.concatenate([np.tile(frame.coordinates[:, 0], count) for frame, count in pairs])
+        holders = self.holders[irrep_id]
+        return np.concatenate([np.tile(self.frames[run].coordinates[:, 0], count) for run, count, _ in holders])
 
     def isotypic_slices(self) -> dict[IrrepId, slice]:
         slices, start = {}, 0
         for irrep in sorted(self.irreps.values(), key=lambda irrep: (not irrep.is_trivial, irrep.id)):
-            slices[irrep.id] = slice(start, start := start + sum(self.counts(irrep.id)) * irrep.size)
+            slices[irrep.id] = slice(start, start := start + self.multiplicity(irrep.id) * irrep.size)
         return slices
 
 
@@ -88,7 +106,7 @@ class Layout:
         self.dim = 0
         for irrep_id in sorted(source.irreps.keys() & target.irreps.keys()):
             irrep = source.irreps[irrep_id]
-            shape = (sum(target.counts(irrep_id)), sum(source.counts(irrep_id)), len(irrep.units))
+            shape = (target.multiplicity(irrep_id), source.multiplicity(irrep_id), len(irrep.units))
             self.blocks[irrep_id] = Block(irrep, shape, self.dim)
             self.dim = self.blocks[irrep_id].span.stop
 

@@ -5,13 +5,15 @@ irrep (component, endomorphism axis, copy), so that an irrep's rows are a matrix
 """
 
 import numpy as np
+import torch
 from einops import rearrange
 from torch import Tensor
 
-from ..symmetry.matrices import distance
+from ..symmetry.irreps import stacked
+from ..symmetry.matrices import Array, distance
 from .constants import MakeConstant
 from .coordinates import cut, join
-from .layout import Frame
+from .layout import Frame, Side
 from .matmul import WIDE
 
 
@@ -75,3 +77,63 @@ class Transform:
                 return (x.reshape(f, -1).T @ self._matrix.like(x)).view(-1, c * f)
             x = self._matrix.like(x).T @ x.reshape(f, -1)
         return components_last(x, c, f)
+
+
+class ChangeOfBasis:
+    """Takes the rows of a matrix between a side's isotypic coordinates and the user's.
+
+    Runs of one shape share a batched product, so the number of calls does not grow with the number of runs.
+    """
+
+    def __init__(self, side: Side, constant: MakeConstant) -> None:
+        by_shape: dict[tuple[int, int], list[int]] = {}
+        for run, frame in enumerate(side.frames):
+            by_shape.setdefault((frame.copies, frame.field_size), []).append(run)
+        self.size = side.size
+        self.shapes = [(len(runs), *shape) for shape, runs in by_shape.items()]
+        """`(runs, copies, field size)` of each batch."""
+        self.multiplications = sum(runs * copies * size**2 for runs, copies, size in self.shapes)
+        self._matrices = [
+            constant(np.stack([stacked(side.frames[run].parts) for run in runs])) for runs in by_shape.values()
+        ]
+        order = [run for runs in by_shape.values() for run in runs]
+        isotypic_positions = _isotypic_positions(side)
+        isotypic = np.concatenate([isotypic_positions[run].ravel() for run in order])
+        user = np.concatenate([side.frames[run].coordinates.ravel() for run in order])
+        self._from_isotypic, self._to_isotypic = constant(isotypic), constant(np.argsort(isotypic))
+        self._from_user, self._to_user = constant(user), constant(np.argsort(user))
+
+    def to_user(self, matrix: Tensor) -> Tensor:
+        """`Q @ matrix`, for `(..., size, columns)`."""
+        batched = matrix.index_select(-2, self._from_isotypic.like(matrix))
+        turned = self._multiply(batched, "rui,...rcin->...rcun")
+        return turned.index_select(-2, self._to_user.like(matrix))
+
+    def to_isotypic(self, matrix: Tensor) -> Tensor:
+        """`Q.T @ matrix`, for `(..., size, columns)`."""
+        batched = matrix.index_select(-2, self._from_user.like(matrix))
+        turned = self._multiply(batched, "rui,...rcun->...rcin")
+        return turned.index_select(-2, self._to_isotypic.like(matrix))
+
+    def _multiply(self, matrix: Tensor, equation: str) -> Tensor:
+        """The axes are `r` run, `c` copy, `u` and `i` a field's user and isotypic coordinates, and `n` column."""
+        bands = cut(matrix, [runs * copies * size for runs, copies, size in self.shapes], -2)
+        products = [
+            torch.einsum(equation, change.like(band), band.unflatten(-2, shape))
+            for change, band, shape in zip(self._matrices, bands, self.shapes)
+        ]
+        return join([product.flatten(-4, -2) for product in products], -2)
+
+
+def _isotypic_positions(side: Side) -> list[Array]:
+    """For each run, `(copies, field size)`: the isotypic coordinate of each column of each field's basis."""
+    slices = side.isotypic_slices()
+    positions = []
+    for run, frame in enumerate(side.frames):
+        columns = []
+        for part in frame.parts:
+            start = slices[part.irrep.id].start + side.offsets[part.irrep.id, run] * part.irrep.size
+            span = start + np.arange(frame.copies * part.size)
+            columns.append(rearrange(span, "(m copies d) -> copies (m d)", copies=frame.copies, d=part.irrep.size))
+        positions.append(np.concatenate(columns, axis=1))
+    return positions

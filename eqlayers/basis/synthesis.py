@@ -3,15 +3,20 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from .constants import MakeConstant
 from .coordinates import Grouping, cut, join, take
 from .layout import Layout
 from .sparse_map import SparseMap
+from .spectrum import ChangeOfBasis
 from .tile import Tile, TilePlan
 
 _TERMS_PER_TILE = 8000
 """Indexing this many terms takes as long as the calls that one tile makes."""
+
+_MAX_TILES = 256
+"""Tiles are planned one by one, for each pair of runs. This many take about a tenth of a second."""
 
 
 class TiledSynthesis:
@@ -75,12 +80,56 @@ class IndexedSynthesis:
         return self.matrix(self.coefficients(matrix))
 
 
-Synthesis = TiledSynthesis | IndexedSynthesis
+class IsotypicSynthesis:
+    """`Q_out @ block_diag(sum_s kron(theta[..., s], psi[s])) @ Q_in.T`, which needs no plan for a pair of runs."""
+
+    def __init__(self, layout: Layout, constant: MakeConstant) -> None:
+        self._out, self._in = ChangeOfBasis(layout.target, constant), ChangeOfBasis(layout.source, constant)
+        self.changes = (self._out, self._in)
+        self._blocks = layout.blocks
+        self._endomorphisms = {i: constant(block.irrep.endomorphisms) for i, block in layout.blocks.items()}
+        self._dims = [block.span.stop - block.start for block in layout.blocks.values()]
+        self._heights = {i: rows.stop - rows.start for i, rows in layout.target.isotypic_slices().items()}
+        self._columns = layout.source.isotypic_slices()
+
+    def matrix(self, coefficients: Tensor) -> Tensor:
+        thetas = dict(zip(self._blocks, cut(coefficients, self._dims or [0], -1)))
+        bands = []
+        for irrep_id, height in self._heights.items():
+            if irrep_id not in thetas:
+                bands.append(coefficients.new_zeros((*coefficients.shape[:-1], height, self._in.size)))
+                continue
+            theta = thetas[irrep_id].unflatten(-1, self._blocks[irrep_id].shape)
+            block = torch.einsum("...ois,sab->...oaib", theta, self._endomorphisms[irrep_id].like(theta))
+            columns = self._columns[irrep_id]
+            bands.append(F.pad(block.flatten(-2).flatten(-3, -2), (columns.start, self._in.size - columns.stop)))
+        isotypic = join(bands, -2)
+        return self._out.to_user(self._in.to_user(isotypic.mT).mT)
+
+    def coefficients(self, matrix: Tensor) -> Tensor:
+        isotypic = self._in.to_isotypic(self._out.to_isotypic(matrix).mT).mT
+        bands = dict(zip(self._heights, cut(isotypic, list(self._heights.values()), -2)))
+        thetas = [matrix.new_zeros((*matrix.shape[:-2], 0))]
+        for irrep_id, block in self._blocks.items():
+            size = block.irrep.size
+            entries = bands[irrep_id][..., self._columns[irrep_id]]
+            entries = entries.unflatten(-2, (block.shape[0], size)).unflatten(-1, (block.shape[1], size))
+            theta = torch.einsum("...oaib,sab->...ois", entries, self._endomorphisms[irrep_id].like(entries))
+            thetas.append(theta.flatten(-3) / size)
+        return join(thetas, -1)
+
+    def projection(self, matrix: Tensor) -> Tensor:
+        return self.matrix(self.coefficients(matrix))
+
+
+Synthesis = TiledSynthesis | IndexedSynthesis | IsotypicSynthesis
 
 
 def plan_synthesis(layout: Layout, constant: MakeConstant) -> Synthesis:
-    """The faster of the two."""
+    """The fastest of the three."""
     runs_out, runs_in = range(len(layout.target.frames)), range(len(layout.source.frames))
+    if len(runs_out) * len(runs_in) > _MAX_TILES:
+        return IsotypicSynthesis(layout, constant)
     plans = [[TilePlan(layout, out_run, in_run) for in_run in runs_in] for out_run in runs_out]
     flat = [plan for row in plans for plan in row]
     if tables := [plan.table for plan in flat if plan.table is not None]:

@@ -29,12 +29,12 @@ class TilePlan:
         for irrep_id in sorted(rows.keys() & columns.keys()):
             block = layout.blocks[irrep_id]
             (_, width, units), size, psi = block.shape, block.irrep.size, block.irrep.endomorphisms
-            nu, mu = layout.target.per_field[irrep_id][out_run], layout.source.per_field[irrep_id][in_run]
+            nu, mu = ((span.stop - span.start) // size for span in (rows[irrep_id], columns[irrep_id]))
             first = len(facts) + units * np.arange(nu * mu).reshape(nu, mu)
             where = rows[irrep_id], columns[irrep_id]
             self.which[where] = first.repeat(size, 0).repeat(size, 1) + np.tile(np.abs(psi).argmax(0), (nu, mu))
             self.sign[where] = np.tile(psi.sum(0), (nu, mu))
-            row, column = sum(layout.target.counts(irrep_id)[:out_run]), sum(layout.source.counts(irrep_id)[:in_run])
+            row, column = layout.target.offsets[irrep_id, out_run], layout.source.offsets[irrep_id, in_run]
             for i, j, s in np.ndindex(nu, mu, units):
                 copy = (row + i * target.copies) * width + column + j * source.copies
                 facts.append((block.start + copy * units + s, width * units, units, size))
@@ -51,7 +51,7 @@ class TilePlan:
 
 def _spans(frame: Frame) -> dict[IrrepId, slice]:
     """The columns of a field's change of basis that each irrep takes."""
-    stops = np.cumsum([part.size for part in frame.parts])
+    stops = np.cumsum([part.size for part in frame.parts]).tolist()
     return {part.irrep.id: slice(stop - part.size, stop) for part, stop in zip(frame.parts, stops)}
 
 

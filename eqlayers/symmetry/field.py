@@ -58,7 +58,8 @@ class Field:
         self._action = action
         self._find_parts = find_parts
         signs = np.cos(np.arange(self.size))
-        self._hash = hash((self.size, round(float((self.images @ signs @ signs[::-1]).sum()), 5)))
+        weights = np.cos(np.arange(len(self.images)))  # Unequal, or all signs with equally many -1s would collide.
+        self._hash = hash((self.size, round(float(self.images @ signs @ signs[::-1] @ weights), 5)))
 
     @classmethod
     def of_irrep(cls, symmetry: Group, irrep: Irrep) -> Field:
