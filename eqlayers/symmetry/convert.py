@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .escnn_adapter import from_escnn, is_escnn
+from .limits import check_size
 from .representation import Representation, concatenate
 
 RepresentationLike = Any
@@ -36,8 +37,14 @@ def direct_sum(reps: Iterable[RepresentationLike]) -> Representation:
         >>> eq.direct_sum([eq.groups.cyclic(4).regular_representation] * 8).size
         32
     """
-    reps = list(reps)
-    if not reps:
+    converted: dict[int, tuple[RepresentationLike, Representation]] = {}  # Holds each object, so no id is reused.
+    summands, size = [], 0
+    for rep in reps:
+        if id(rep) not in converted:
+            converted[id(rep)] = rep, as_representation(rep)
+        summands.append(converted[id(rep)][1])
+        size += summands[-1].size
+        check_size(size, "This direct sum")
+    if not summands:
         raise ValueError("Expected at least one representation to sum, got none.")
-    converted = {key: as_representation(rep) for key, rep in {id(rep): rep for rep in reps}.items()}
-    return concatenate([converted[id(rep)] for rep in reps])
+    return concatenate(summands)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial, reduce
+from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,14 @@ from scipy import sparse
 from . import actions
 from .field import MAX_FIELD_SIZE, Field, check_field_size
 from .irreps import IrrepId, Part
+from .limits import MAX_SIZE, check_field_entries, check_matrix_size, check_size, too_many_coordinates
 from .matrices import Array, components, read_count, support
 
 if TYPE_CHECKING:
     from .group import Group
+
+_FIELD_OVERHEAD = 64
+"""The objects of a field, however small, take as much memory as this many entries in each of its matrices."""
 
 
 class GroupMismatchError(ValueError, AssertionError):
@@ -69,6 +74,7 @@ class Representation:
         """So many copies of each field, one after another."""
         runs, start = [], 0
         for field, copies in fields:
+            check_size(start + int(copies) * field.size, "This sum of fields")
             runs.append((field, start + np.arange(copies * field.size).reshape(copies, field.size)))
             start += copies * field.size
         return cls(symmetry, runs)
@@ -101,6 +107,7 @@ class Representation:
         return self._matrix(self.symmetry.element(g))
 
     def _matrix(self, g: Any) -> Array:
+        check_matrix_size(self.size)
         matrix = np.zeros((self.size, self.size))
         for field, index in self.runs:
             matrix[index[:, :, None], index[:, None, :]] = field(g)
@@ -151,6 +158,7 @@ class Representation:
     @property
     def change_of_basis(self) -> Array:
         """The orthogonal `Q` for which `Q.T @ rep(g) @ Q` is block diagonal. Built on each call."""
+        check_matrix_size(self.size)
         matrix, start = np.zeros((self.size, self.size)), 0
         for part, k, coordinates in self._irrep_copies:
             matrix[coordinates, start : start + part.irrep.size] = part.copies[:, k]
@@ -165,18 +173,33 @@ class Representation:
     def tensor(self, other: Any) -> Representation:
         """The tensor product, with coordinates ordered as by `numpy.kron`."""
         other = self._sibling(other)
+        what = f"The tensor product of representations of sizes {self.size} and {other.size}"
+        check_size(self.size * other.size, what)
+        check_field_entries(_FIELD_OVERHEAD * len(self.runs) * len(other.runs), what)
+        planned, entries = [], 0
+        for first, second in product(self.runs, other.runs):
+            blocks = _product_blocks(first.field, second.field)
+            if not (_is_scalar(first.field) or _is_scalar(second.field)):
+                entries += sum(len(block) ** 2 + _FIELD_OVERHEAD for block in blocks)
+            check_field_entries(entries, what)
+            planned += [(first, second, block) for block in blocks]
         runs = []
-        for first, rows in self.runs:
-            for second, columns in other.runs:
-                for field, i, j in _product_fields(first, second):
-                    index = rows[:, None, i] * other.size + columns[None, :, j]
-                    runs.append((field, index.reshape(-1, field.size)))
+        for first, second, block in planned:
+            i, j = np.divmod(block, second.field.size)
+            field = _product_field(first.field, second.field, i, j)
+            index = first.index[:, None, i] * other.size + second.index[None, :, j]
+            runs.append((field, index.reshape(-1, field.size)))
         return Representation(self.symmetry, runs)
 
     def tensor_power(self, power: int) -> Representation:
         """The tensor product of `power` copies."""
-        factors = [self] * read_count(power, "The power", minimum=0)
-        return reduce(Representation.tensor, factors, self.symmetry.trivial_representation)
+        power = read_count(power, "The power", minimum=0)
+        if self.size <= 1 and power > 2:
+            power = 2 - power % 2  # The powers of a sign repeat.
+        # The exponent is capped where even 2 is past the limit, as the number itself may not fit in memory.
+        if self.size ** min(power, MAX_SIZE.bit_length()) > MAX_SIZE:
+            raise too_many_coordinates(f"Power {power} of a representation of size {self.size}")
+        return reduce(Representation.tensor, [self] * power, self.symmetry.trivial_representation)
 
     def symmetric_square(self) -> Representation:
         """Symmetric matrices: the upper triangle row by row, with off-diagonal entries times √2."""
@@ -242,7 +265,9 @@ class Representation:
         return self if starts_sum else self._sibling(other) + self
 
     def __mul__(self, copies: int) -> Representation:
-        starts = self.size * np.arange(read_count(copies, "The number of copies", minimum=0))[:, None, None]
+        copies = read_count(copies, "The number of copies", minimum=0)
+        check_size(copies * self.size, f"The sum of {copies} copies of a representation of size {self.size}")
+        starts = self.size * np.arange(copies if self.size else 0)[:, None, None]
         runs = [(field, (starts + index).reshape(-1, field.size)) for field, index in self.runs]
         return Representation(self.symmetry, runs)
 
@@ -278,24 +303,42 @@ def check_same_group(first: Representation, *others: Representation) -> None:
 def concatenate(reps: Sequence[Representation]) -> Representation:
     """The direct sum."""
     check_same_group(*reps)
+    check_size(sum(rep.size for rep in reps), f"The sum of these {len(reps)} representations")
     starts = np.cumsum([0] + [rep.size for rep in reps])
-    runs = [(field, start + index) for rep, start in zip(reps, starts) for field, index in rep.runs]
+    # Repeats of one object are laid out together, so that a long list costs no array for each entry.
+    positions: dict[int, list[int]] = {}
+    for position, rep in enumerate(reps):
+        positions.setdefault(id(rep), []).append(position)
+    runs = [
+        (field, (starts[repeats, None, None] + index).reshape(-1, field.size))
+        for repeats in positions.values()
+        for field, index in reps[repeats[0]].runs
+    ]
     return Representation(reps[0].symmetry, runs)
 
 
-def _product_fields(first: Field, second: Field) -> Iterable[tuple[Field, Array, Array]]:
-    """The fields of a tensor product, each with the pairs of coordinates `(i, j)` that it occupies."""
-    for scalar, other in ((first, second), (second, first)):
-        if scalar.size == 1 and scalar.is_permutation:
-            yield other, *np.divmod(np.arange(other.size), second.size)
-            return
+def _is_scalar(field: Field) -> bool:
+    return field.size == 1 and field.is_permutation
+
+
+def _product_blocks(first: Field, second: Field) -> list[Array]:
+    """The coordinates of each field in the tensor product of two fields."""
+    if _is_scalar(first) or _is_scalar(second):
+        return [np.arange(first.size * second.size)]
+    what = f"The product of {first} and {second}"
     count = len(first.symmetry.generators)
     pairs = [(np.abs(a) > 1e-13, np.abs(b) > 1e-13) for a, b in zip(first.images[:count], second.images[:count])]
     if max(int(a.sum()) * int(b.sum()) for a, b in pairs) > MAX_FIELD_SIZE**2:
-        check_field_size(first.size * second.size, f"The product of {first} and {second}")
-    for index in components(sum(sparse.kron(sparse.csr_array(a), sparse.csr_array(b)) for a, b in pairs)):
-        check_field_size(len(index), f"The product of {first} and {second}")
-        i, j = np.divmod(index, second.size)
-        images = first.images[:, i[:, None], i] * second.images[:, j[:, None], j]
-        action = partial(actions.on_pairs, first, second, i, j)
-        yield first.symmetry.field(action, [first, second], images), i, j
+        check_field_size(first.size * second.size, what)
+    blocks = components(sum(sparse.kron(sparse.csr_array(a), sparse.csr_array(b)) for a, b in pairs))
+    check_field_size(max(map(len, blocks)), what)
+    return blocks
+
+
+def _product_field(first: Field, second: Field, i: Array, j: Array) -> Field:
+    """The field of a tensor product that occupies the pairs of coordinates `(i, j)`."""
+    for scalar, other in ((first, second), (second, first)):
+        if _is_scalar(scalar):
+            return other
+    images = first.images[:, i[:, None], i] * second.images[:, j[:, None], j]
+    return first.symmetry.field(partial(actions.on_pairs, first, second, i, j), [first, second], images)
