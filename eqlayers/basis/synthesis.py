@@ -18,6 +18,9 @@ _TERMS_PER_TILE = 8000
 _MAX_TILES = 256
 """Tiles are planned one by one, for each pair of runs. This many take about a tenth of a second."""
 
+_ENTRIES_PER_TILE = 2**15
+"""More tiles are still worth their plans if they are this large on average."""
+
 
 class TiledSynthesis:
     """One product for each pair of runs."""
@@ -128,12 +131,13 @@ Synthesis = TiledSynthesis | IndexedSynthesis | IsotypicSynthesis
 def plan_synthesis(layout: Layout, constant: MakeConstant) -> Synthesis:
     """The fastest of the three."""
     runs_out, runs_in = range(len(layout.target.frames)), range(len(layout.source.frames))
-    if len(runs_out) * len(runs_in) > _MAX_TILES:
+    entries = layout.target.size * layout.source.size
+    if len(runs_out) * len(runs_in) > max(_MAX_TILES, entries // _ENTRIES_PER_TILE):
         return IsotypicSynthesis(layout, constant)
     plans = [[TilePlan(layout, out_run, in_run) for in_run in runs_in] for out_run in runs_out]
     flat = [plan for row in plans for plan in row]
     if tables := [plan.table for plan in flat if plan.table is not None]:
         terms = max(int((np.abs(table) > 1e-15).sum(0).max()) for table in tables)
-        if len(tables) == len(flat) and terms * layout.target.size * layout.source.size <= _TERMS_PER_TILE * len(flat):
+        if len(tables) == len(flat) and terms * entries <= _TERMS_PER_TILE * len(flat):
             return IndexedSynthesis(layout, flat, terms, constant)
     return TiledSynthesis(layout, plans, constant)
