@@ -14,9 +14,11 @@ from numpy.typing import ArrayLike
 from .symmetry.closure import closure
 from .symmetry.continuous import OrthogonalGroup, ProductGroup, product_generators
 from .symmetry.field import check_field_size
+from .symmetry.finite import FiniteGroup
 from .symmetry.matrices import Array, read_count, read_matrices
 from .symmetry.matrix_group import MatrixGroup
 from .symmetry.permutations import MAX_POINTS
+from .symmetry.rounding import rounding_of
 
 __all__ = [
     "cyclic",
@@ -39,7 +41,7 @@ def from_generators(generators: Iterable[ArrayLike], name: str | None = None) ->
     """The smallest compact group that holds these orthogonal matrices or permutations.
 
     In a permutation `p`, point `i` goes to `p[i]`. Rounded matrices (float32, four decimals) are polished
-    to exact ones. The group is never enumerated, so it may be huge or infinite.
+    to exact ones, or refused if their digits leave open which group they generate. It may be huge or infinite.
 
     Examples:
         >>> import eqlayers as eq
@@ -122,14 +124,19 @@ def product(*factors: MatrixGroup) -> MatrixGroup:
             f"Expected groups from eqlayers.groups, got {list(factors)}. For escnn groups, use "
             "escnn.group.direct_product."
         )
-    build = from_generators if all(group.is_finite for group in factors) else ProductGroup
+    build = from_generators if all(isinstance(group, FiniteGroup) for group in factors) else ProductGroup
     group = build(product_generators(factors), "x".join(group.name for group in factors))
     group.factors = factors
+    group.precision = max(part.precision for part in (group, *factors))
     return group
 
 
 def subgroup(group: MatrixGroup, generators: Iterable[ArrayLike], name: str | None = None) -> MatrixGroup:
     """The subgroup that these elements generate, for `rep.restrict` and `coset_representation`."""
-    result = from_generators([group.element(g) for g in generators], name or f"Subgroup({group})")
+    given = read_matrices(generators, "Generator")
+    elements = np.stack([group.element(g) for g in given])
+    # In a continuous group, the element next to a rounded matrix is as far from the one that was meant.
+    rounding = 0.0 if isinstance(group, FiniteGroup) else rounding_of(given)
+    result = closure(elements, name or f"Subgroup({group})", rounding)
     group.check_subgroup(result)
     return result

@@ -34,6 +34,10 @@ def on_coordinates(action: Action, index: Array, g: Any) -> Array:
     return action(g)[np.ix_(index, index)]
 
 
+def relabelled(action: Action, index: Array, signs: Array, g: Any) -> Array:
+    return on_coordinates(action, index, g) * np.outer(signs, signs)
+
+
 def on_subspace(action: Action, basis: Array, g: Any) -> Array:
     return basis.T @ action(g) @ basis
 

@@ -6,19 +6,60 @@ from fractions import Fraction
 import numpy as np
 
 from .continuous import InfiniteGroup
-from .finite import FiniteGroup
+from .finite import FiniteGroup, TooLargeToPolishError
 from .matrices import EXACT, Array, distance, orthogonality_defect, polar
 from .matrix_group import MatrixGroup, NoHomomorphismError
 from .permutations import MAX_POINTS, orbit_of_basis
+from .rounded_turns import has_clear_order, is_accident, is_determined, with_clear_relations
+from .rounding import rounding_of
+
+_HARMLESS_ROUNDING = 5e-10
+"""Ten decimals. The decomposition does not see errors below this, so it keeps related blocks related."""
 
 
-def closure(generators: Array, name: str) -> MatrixGroup:
-    """The finite group that is within the matrices' rounding, if there is clearly one, or else an infinite one."""
-    is_orthogonal = orthogonality_defect(generators) < EXACT
-    if is_orthogonal and (orbit := orbit_of_basis(generators, tolerance=1e-9)):
+def closure(generators: Array, name: str, rounding: float = 0.0) -> MatrixGroup:
+    """The compact group that these matrices generate, or clearly would without their rounding.
+
+    Args:
+        rounding: That of the user's own matrices, where these were computed from them.
+    """
+    rounding = max(rounding, rounding_of(generators))
+    if orthogonality_defect(generators) < EXACT:
+        group = _of_exact(generators, name)
+        if not rounding or isinstance(group, FiniteGroup):
+            return group
+    if (exact := _finite_fit(generators, name, rounding)) is not None:
+        return _of_exact(exact, name)
+    if rounding <= _HARMLESS_ROUNDING:
+        return InfiniteGroup(polar(generators), name, noise=rounding)
+    group = _of_exact(_infinite_fit(generators, name, rounding), name)
+    if not group.is_finite:
+        warnings.warn(
+            f"The generators of {name} are rounded to about {rounding:.0e}, and no finite group clearly fits them, so "
+            "they generate an infinite one, with turns by every angle; angles that are clearly multiples of one "
+            "another stay so. For a finite group of fine turns, such as whole degrees only, give them in full "
+            "float64 precision.",
+            stacklevel=3,
+        )
+    return group
+
+
+def format_1_generators(generators: Array) -> Array:
+    """The exact matrices that checkpoints of format 1 took rounded ones for, whether or not those were meant."""
+    if not (rounding := rounding_of(generators)):
+        return generators
+    exact = _finite_fit(generators, "the saved group", rounding)
+    return polar(generators) if exact is None else exact
+
+
+def _of_exact(generators: Array, name: str) -> MatrixGroup:
+    if orbit := orbit_of_basis(generators, tolerance=1e-9):
         return FiniteGroup(generators, name, *orbit)
-    if not (rounding := _rounding(generators, is_orthogonal)):
-        return InfiniteGroup(generators, name)
+    return InfiniteGroup(generators, name, noise=orthogonality_defect(generators))
+
+
+def _finite_fit(generators: Array, name: str, rounding: float) -> Array | None:
+    """Exact generators of the finite group that is within the matrices' rounding, if there is clearly one."""
     orthogonalized = polar(generators)
     for tolerance in (min(100 * rounding, 1e-2), min(1000 * rounding, 3e-2)):
         if orbit := orbit_of_basis(orthogonalized, tolerance):
@@ -26,33 +67,34 @@ def closure(generators: Array, name: str) -> MatrixGroup:
                 exact = FiniteGroup(orthogonalized, name, *orbit).polished(generators)
             except NoHomomorphismError:
                 continue  # The orbit closed by accident.
+            except TooLargeToPolishError:
+                if all(has_clear_order(g, rounding) for g in orthogonalized):
+                    raise
+                continue  # So did this one.
             if distance(exact, generators) <= rounding and not any(_is_accident(g, rounding) for g in exact):
-                return closure(exact, name)
-    warnings.warn(
-        f"The generators of {name} are rounded to about {rounding:.0e}, and no finite group clearly fits them, so they "
-        "are taken to generate an infinite one. If you meant a finite group, or if blocks of them are related, give "
-        "them in full float64 precision.",
-        stacklevel=3,
-    )
-    return InfiniteGroup(orthogonalized, name)
-
-
-def _rounding(matrices: Array, is_orthogonal: bool) -> float:
-    """How far the entries may be from the ones that were meant."""
-    # The cosine of a float32 right angle is 4e-8, which leaves the matrix orthogonal to 2e-15.
-    float32 = 1e-6 if np.array_equal(matrices.astype(np.float32), matrices) else 0.0
-    if is_orthogonal:
-        return float32
-    typed = (1.5 * 10.0**-digits for digits in range(3, 7) if distance(matrices.round(digits), matrices) < 6e-8)
-    return max(float32, next(typed, 0.0), 3 * orthogonality_defect(matrices))
+                return exact
+    return None
 
 
 def _is_accident(g: Array, rounding: float) -> bool:
-    """Whether any angle would have had a fraction of the circle as simple as this rotation's within its rounding.
-
-    Fractions with denominators up to q lie about 20 / q² apart, and those of the form 1 / q lie 2π / q² apart.
-    """
+    """Whether the order of an exact matrix is one that any rounded matrix might have been given."""
     turns = np.abs(np.angle(np.linalg.eigvals(g))) / (2 * np.pi)
     fractions = {Fraction(turn).limit_denominator(2 * MAX_POINTS) for turn in turns}
-    q = max(fraction.denominator for fraction in fractions)
-    return q * q * rounding > (1.5 if Fraction(1, q) in fractions else 0.1)
+    finest = max(fractions, key=lambda fraction: (fraction.denominator, -fraction.numerator))
+    return is_accident(finest, rounding)
+
+
+def _infinite_fit(generators: Array, name: str, rounding: float) -> Array:
+    """Exact generators within the rounding, of a group that the rounding has not enlarged."""
+    orthogonalized = polar(generators)
+    if is_determined(list(orthogonalized), rounding):
+        return orthogonalized
+    tied = np.stack([with_clear_relations(g, rounding) for g in orthogonalized])
+    if distance(tied, generators) <= 2 * rounding and is_determined(list(tied), rounding):
+        return tied
+    raise ValueError(
+        f"The generators of {name} have too few digits: they are rounded to about {rounding:.0e}, which leaves open "
+        "which group they generate, because their angles may or may not be multiples of one another or fractions "
+        "of the circle. Give them in full float64 precision (16 decimals), or give their matrices to "
+        "`G.representation([...])` of a named group."
+    )

@@ -7,12 +7,11 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import sparse
 
 from . import actions
 from .decomposition import decompose
 from .irreps import Irrep, Part
-from .matrices import EXACT, Array, components, distance, gaussian, polar
+from .matrices import EXACT, Array, distance, gaussian, polar, sites_of
 from .permutations import enumerate_from
 
 if TYPE_CHECKING:
@@ -100,12 +99,7 @@ class Field:
         Points in space have one site per point, a permutation has one per coordinate, and most irreps
         are a single site.
         """
-        moves = [sparse.csr_array(np.abs(image) > 1e-13).astype(float) for image in self.images]
-        together, count = sparse.identity(self.size, format="csr"), 0
-        while len(blocks := components(together)) != count:
-            count = len(blocks)
-            together = sum((g @ together @ g.T + g.T @ together @ g for g in moves), together).sign()
-        return np.stack(blocks)
+        return np.stack(sites_of(self.images))
 
     @cached_property
     def labelling(self) -> tuple[bytes, Array]:

@@ -10,15 +10,19 @@ from numpy.typing import ArrayLike
 
 from . import actions
 from .field import MAX_FIELD_SIZE, Field
+from .limits import listing_limit
 from .matrices import EXACT, ROUNDING, Array, distance, permutation_matrix, polar
 from .matrix_group import MatrixGroup, generator_for
-from .permutations import Enumeration, enumerate_from, fixed_elements, nearest, random_elements
+from .permutations import Enumeration, enumerate_from, fixed_elements, nearest, random_elements, signed_moves
 from .representation import Representation
-from .stabilizer_chain import StabilizerChain
+from .rounding import tolerance_of
+from .stabilizer_chain import StabilizerChain, Word
 
-MAX_ELEMENTS = 50_000
-_MAX_TABLE_ENTRIES = 5 * 10**7
 _RELATION_TRIALS = 60  # Matrices that are no homomorphism fail on at least 2/9 of all pairs of elements.
+
+
+class TooLargeToPolishError(ValueError):
+    """Polishing rounded matrices lists the group, and this one is too large for that."""
 
 
 class FiniteGroup(MatrixGroup):
@@ -54,17 +58,16 @@ class FiniteGroup(MatrixGroup):
         images = self._locate(g.T)
         return None if images is None else self._chain.word(images)
 
-    def _contains(self, g: Array) -> bool:
-        return self._word(g) is not None
+    def _nearest(self, g: Array) -> Array | None:
+        images = self._locate(g.T)
+        return None if images is None or self._chain.word(images) is None else self._matrix(images)
 
     def element(self, g: ArrayLike) -> Array:
-        images = self._locate(super().element(g).T)
-        if images is None:
+        matrix = self._read_element(g)
+        images = self._locate(matrix.T)
+        if images is None or not self._is_close(self._matrix(images), matrix):
             raise self._not_an_element()
         return self._matrix(images)
-
-    def _not_an_element(self) -> ValueError:
-        return ValueError(f"This matrix is not an element of {self}. Take one from `generators` or `sample()`.")
 
     def sample(self, rng: np.random.Generator | int | None = None) -> Array:
         mixed = [*self._permutations, *self._mixed]
@@ -81,7 +84,7 @@ class FiniteGroup(MatrixGroup):
 
     @property
     def elements(self) -> list[Array]:
-        limit = min(MAX_ELEMENTS, _MAX_TABLE_ENTRIES // self.degree**2)
+        limit = listing_limit(self.degree)
         if (listing := self._enumerate(limit)) is None:
             raise ValueError(f"{self} has more than {limit} elements, the limit for listing them. Use `sample()`.")
         return [self._matrix(item) for item in listing.items]
@@ -121,28 +124,41 @@ class FiniteGroup(MatrixGroup):
         return self._chain.evaluate(images, [word])[0]
 
     def _field_action(self, images: Array) -> actions.Action:
-        if self._relation_error(images) > 10 * EXACT:
-            images = self.polished(images)
+        if (moves := signed_moves(images)) is not None:
+            if not self._is_homomorphism(moves):
+                raise self._no_homomorphism(1.0, tolerance_of(images))
+        elif self._relation_error(images) > 10 * EXACT:
+            images = self.polished(images, tolerance_of(images))
         return partial(self._evaluate, images)
+
+    @cached_property
+    def _trials(self) -> list[Word]:
+        """The words of `a`, `b` and `a b` in turn, for random pairs and then with each generator as `a`."""
+        elements = fixed_elements(self._permutations, _RELATION_TRIALS + 1)
+        pairs = [*pairwise(elements), *((s, elements[0]) for s in self._permutations)]
+        return [self._chain.word(p) or [] for a, b in pairs for p in (a, b, a[b])]
+
+    def _is_homomorphism(self, permutations: Array) -> bool:
+        values = self._chain.compose(permutations, self._trials)
+        first, second, both = values[0::3], values[1::3], values[2::3]
+        keeps_products = all(np.array_equal(a[b], c) for a, b, c in zip(first, second, both))
+        return keeps_products and np.array_equal(first[_RELATION_TRIALS:], permutations)
 
     def _relation_error(self, images: Array) -> float:
         """How far the matrices are from a homomorphism, on the generators and random pairs of elements."""
-        elements = fixed_elements(self._permutations, _RELATION_TRIALS + 1)
-        pairs = [*pairwise(elements), *((s, elements[0]) for s in self._permutations)]
-        words = [self._chain.word(p) or [] for a, b in pairs for p in (a, b, a[b])]
-        values = self._chain.evaluate(images, words)
+        values = self._chain.evaluate(images, self._trials)
         first, second, both = values[0::3], values[1::3], values[2::3]
         errors = [distance(a @ b, c) for a, b, c in zip(first, second, both)]
         return max(*errors, distance(first[_RELATION_TRIALS:], images))
 
-    def polished(self, images: Array) -> Array:
-        """The exact representation next to these rounded generator matrices.
+    def polished(self, images: Array, tolerance: float = ROUNDING) -> Array:
+        """The exact representation within `tolerance` of these rounded generator matrices.
 
         The mean of `rho(s h) @ rho(h).T` over all `h` squares the error of `rho(s)` (Kazhdan's iteration).
         """
-        limit = min(MAX_ELEMENTS, _MAX_TABLE_ENTRIES // images[0].size)
+        limit = listing_limit(images.shape[-1])
         if (listing := self._enumerate(limit)) is None:
-            raise ValueError(
+            raise TooLargeToPolishError(
                 f"These matrices are no homomorphism from {self}, or are rounded. Rounded matrices of this size are "
                 f"polished only in groups of up to {limit} elements, so give them in full float64 precision."
             )
@@ -156,6 +172,6 @@ class FiniteGroup(MatrixGroup):
             if remaining < 1e-14 or remaining > 0.5:
                 break
             exact = polar(np.stack([np.tensordot(table[m], table, ((0, 2), (0, 2))) for m in listing.moves]))
-        if remaining > 1e-10 or distance(exact, images) > ROUNDING:
-            raise self._no_homomorphism(max(remaining, distance(exact, images)))
+        if remaining > 1e-10 or distance(exact, images) > tolerance:
+            raise self._no_homomorphism(max(remaining, distance(exact, images)), tolerance)
         return np.where(np.abs(exact) < 1e-14, 0.0, exact)

@@ -21,7 +21,7 @@ class Group(ABC):
 
     Attributes:
         generators: Elements that generate the group, or a dense subgroup of it.
-        is_finite: Whether the group is known to be finite.
+        is_finite: Whether the group is finite.
     """
 
     name: str
@@ -38,7 +38,8 @@ class Group(ABC):
         """A user's group element, checked."""
 
     @abstractmethod
-    def has_order_at_most(self, limit: int) -> bool: ...
+    def has_order_at_most(self, limit: int) -> bool:
+        """Whether the group has at most `limit` elements, and is held in a form that can permute them."""
 
     @property
     def public(self) -> Any:
@@ -81,8 +82,8 @@ class Group(ABC):
 
     def _not_finite(self, what: str) -> ValueError:
         return ValueError(
-            f"Only a finite group has {what}, and {self} is infinite or, in these coordinates, moves the "
-            "basis vectors to too many places to tell. Use its generators, `sample()` and tensor products."
+            f"Only a finite group has {what}, and {self} is infinite. Use its generators, `sample()` and tensor "
+            "products."
         )
 
     def __getstate__(self) -> dict[str, Any]:

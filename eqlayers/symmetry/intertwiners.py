@@ -44,7 +44,7 @@ def independent_copies(candidates: Array, threshold: float = 1e-2) -> Array:
     chosen: list[Array] = []
     while len(chosen) < size // dim:
         norms = np.sqrt(np.square(candidates).sum((0, 2)) / dim)
-        if norms.max() < threshold:
+        if norms.max(initial=0.0) < threshold:
             break
         first = int(np.argmax(norms > 0.61 * norms.max()))  # A ratio that exact matrices do not tie on.
         copy = candidates[:, first] / norms[first]
@@ -58,6 +58,14 @@ def refined(rho: Sequence[Any], copies: Array, sigma: Sequence[Array] | Array) -
     if residual(rho, copies, sigma) > 1e-14:
         copies = average(rho, copies, sigma)
     return polar(copies.reshape(len(copies), -1)).reshape(copies.shape)
+
+
+def solve_for_copies(rho: Sequence[Array], sigma: Sequence[Array], tolerance: float) -> Array:
+    """All copies of `sigma` in `rho`, from the linear equations. Slow, but right where averaging hardly moves."""
+    size, dim = len(rho[0]), len(sigma[0])
+    equations = np.concatenate([np.kron(r, s) - np.eye(size * dim) for r, s in zip(rho, sigma)])
+    _, strengths, solutions = np.linalg.svd(equations, full_matrices=False)
+    return independent_copies(solutions[strengths <= tolerance].reshape(-1, size, dim).swapaxes(0, 1))
 
 
 def find_copies(rho: Sequence[Any], sigma: Sequence[Array] | Array) -> Array:

@@ -6,8 +6,10 @@ MAX_SIZE = 2**24
 MAX_MATRIX_SIZE = 2**15
 """Rows of a representation's full matrix, which takes 8 GiB then."""
 
-MAX_DEGREE = 2**13
-"""Rows of a group's own matrices. It keeps about ten of them, of 512 MiB each then."""
+MAX_GROUP_ENTRIES = 10 * 2**26
+"""Entries of a group's own matrices: 5 GiB, for two generators of 8,192 rows and their mixed probes."""
+
+_MIXED_PROBES = 8
 
 MAX_FIELD_ENTRIES = 2**25
 """The squared sizes of the fields that one operation builds, summed. Each field keeps about ten matrices."""
@@ -44,11 +46,11 @@ def check_matrix_size(size: int) -> None:
         )
 
 
-def check_degree(degree: int) -> None:
-    if degree > MAX_DEGREE:
+def check_generators(count: int, degree: int) -> None:
+    if (entries := (count + _MIXED_PROBES) * degree**2) > MAX_GROUP_ENTRIES:
         raise ValueError(
-            f"The group's matrices would have {degree} rows, and the limit is {MAX_DEGREE}. Define the group by "
-            "small matrices, and give the large ones to `G.representation([...])`."
+            f"A group with {count} generators of {degree} rows holds {entries} entries, and the limit is "
+            f"{MAX_GROUP_ENTRIES}. Define it by small matrices, and give the large ones to `G.representation([...])`."
         )
 
 

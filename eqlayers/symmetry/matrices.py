@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from .limits import check_generators, check_size
+
 Array = NDArray[Any]
 
 EXACT = 1e-12
@@ -38,8 +40,20 @@ def polar(matrix: Array) -> Array:
     return left @ right
 
 
-def orthogonality_defect(matrices: Array) -> float:
-    return distance(matrices @ matrices.swapaxes(-1, -2), np.eye(matrices.shape[-1]))
+def orthogonality_defect(matrices: Any) -> float:
+    """The distance of `M @ M.T` from the identity, for dense matrices `(..., n, m)` or one sparse one."""
+    if sparse.issparse(matrices):
+        return float(abs(matrices @ matrices.T - sparse.identity(matrices.shape[0])).max())
+    if matrices.ndim > 2:
+        return max(map(orthogonality_defect, matrices), default=0.0)
+    if is_mostly_zero(matrices):
+        return orthogonality_defect(sparse.csr_array(matrices))
+    return distance(matrices @ matrices.T, np.eye(matrices.shape[-1]))
+
+
+def is_mostly_zero(matrix: Array) -> bool:
+    """Whether a sparse product beats a dense one, which does about 64 times as many multiplications a second."""
+    return matrix.shape[-1] > 256 and 64 * np.count_nonzero(matrix) < matrix.size
 
 
 def permutation_matrix(permutation: Array) -> Array:
@@ -64,6 +78,16 @@ def support(matrices: Iterable[Array], threshold: float = 1e-13) -> Array:
     return np.logical_or.reduce([np.abs(matrix) > threshold for matrix in matrices])
 
 
+def sites_of(matrices: Iterable[Array]) -> list[Array]:
+    """The smallest blocks of coordinates that the matrices permute."""
+    moves = [sparse.csr_array(np.abs(matrix) > 1e-13).astype(float) for matrix in matrices]
+    together, count = sparse.identity(moves[0].shape[0], format="csr"), 0
+    while len(blocks := components(together)) != count:
+        count = len(blocks)
+        together = sum((g @ together @ g.T + g.T @ together @ g for g in moves), together).sign()
+    return blocks
+
+
 def short_words(generators: Sequence[Array], count: int = 8, max_length: int = 48) -> list[Array]:
     """Fixed random products of the generators, short enough that rounding errors stay small."""
     random = fixed_random()
@@ -82,24 +106,27 @@ def listed(coordinates: Array) -> str:
     return np.array2string(np.sort(coordinates), separator=", ", threshold=16)
 
 
-def read_matrix(value: ArrayLike, name: str) -> Array:
-    """A user's orthogonal matrix or permutation as a float64 matrix, checked."""
+def read_operator(value: Any, name: str) -> Any:
+    """A user's orthogonal matrix or permutation in float64, checked. It is sparse unless it was given dense."""
     if np.iscomplexobj(value):
         raise ValueError(f"{name} is complex. Write A + iB as the real matrix [[A, -B], [B, A]].")
     try:
-        matrix = np.asarray(value).astype(np.float64)
+        matrix: Any = sparse.coo_array(value).tocsr() if sparse.issparse(value) else np.asarray(value)
+        matrix = matrix.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} is neither a matrix of numbers nor a permutation: {error}") from None
     if matrix.ndim == 1 and matrix.size:
-        if not np.array_equal(np.sort(matrix), np.arange(len(matrix))):
+        check_size(len(matrix), name)
+        points = np.arange(len(matrix))
+        if not np.array_equal(np.sort(matrix), points):
             raise ValueError(
                 f"{name} is one-dimensional but not a permutation of 0..{len(matrix) - 1}. "
                 "Pass a list with one square matrix or permutation per generator: [M], not M."
             )
-        return permutation_matrix(matrix.astype(int))
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
+        return sparse.csr_array((np.ones(len(points)), (matrix.astype(int), points)))
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:
         raise ValueError(f"{name} has shape {matrix.shape}; expected a square matrix or a permutation.")
-    if not np.isfinite(matrix).all():
+    if not np.isfinite(matrix.data if sparse.issparse(matrix) else matrix).all():
         raise ValueError(f"{name} has entries that are not finite.")
     if (defect := orthogonality_defect(matrix)) > ROUNDING:
         raise ValueError(
@@ -110,14 +137,29 @@ def read_matrix(value: ArrayLike, name: str) -> Array:
     return matrix
 
 
-def read_matrices(values: Iterable[ArrayLike], name: str) -> Array:
-    """Orthogonal matrices or permutations of one size, stacked."""
-    matrices = [read_matrix(value, f"{name} {position}") for position, value in enumerate(values)]
-    if not matrices:
+def read_operators(values: Iterable[ArrayLike], name: str) -> list[Any]:
+    """Orthogonal matrices or permutations of one size."""
+    operators = [read_operator(value, f"{name} {position}") for position, value in enumerate(values)]
+    if not operators:
         raise ValueError(f"Expected at least one {name.lower()}, got none.")
-    if len({len(matrix) for matrix in matrices}) > 1:
-        raise ValueError(f"Every {name.lower()} must have one size, got sizes {[len(m) for m in matrices]}.")
-    return np.stack(matrices)
+    if len(set(sizes := [operator.shape[0] for operator in operators])) > 1:
+        raise ValueError(f"Every {name.lower()} must have one size, got sizes {sizes}.")
+    return operators
+
+
+def read_matrix(value: ArrayLike, name: str) -> Array:
+    """An element of a group, as a new dense matrix."""
+    return _stacked([read_operator(value, name)])[0]
+
+
+def read_matrices(values: Iterable[ArrayLike], name: str) -> Array:
+    """Elements of a group, stacked."""
+    return _stacked(read_operators(values, name))
+
+
+def _stacked(operators: Sequence[Any]) -> Array:
+    check_generators(len(operators), operators[0].shape[0])
+    return np.stack([operator.toarray() if sparse.issparse(operator) else operator for operator in operators])
 
 
 def read_count(value: Any, name: str, minimum: int = 1) -> int:

@@ -8,24 +8,15 @@ from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from . import actions
+from .blocks import Relabellings, distinct_blocks
 from .field import Field
 from .group import Group
-from .matrices import (
-    EXACT,
-    ROUNDING,
-    Array,
-    components,
-    distance,
-    listed,
-    orthogonality_defect,
-    polar,
-    read_matrices,
-    read_matrix,
-    support,
-)
+from .matrices import EXACT, Array, distance, listed, read_matrix, read_operators
 from .representation import Representation
+from .rounding import EXACT_TOLERANCE, tolerance_of
 
 
 class NoHomomorphismError(ValueError):
@@ -44,6 +35,8 @@ class MatrixGroup(Group):
     """
 
     factors: tuple[MatrixGroup, ...] = ()
+    precision = EXACT_TOLERANCE
+    """How far an exact element may seem to be from the group."""
 
     def __init__(self, generators: Array, name: str) -> None:
         generators = np.where(np.abs(generators - np.round(generators)) < 1e-15, np.round(generators), generators)
@@ -61,7 +54,12 @@ class MatrixGroup(Group):
         """The exact action whose generators have nearly these matrices."""
 
     @abstractmethod
-    def _contains(self, g: Array) -> bool: ...
+    def _nearest(self, g: Array) -> Array | None:
+        """The element next to a nearly orthogonal matrix. Where there is none: any other element, or None."""
+
+    def _evaluable(self, g: Array) -> Array | None:
+        """What a representation is evaluated at in place of a user's matrix."""
+        return self._nearest(g)
 
     def order(self) -> int:
         """The number of elements."""
@@ -103,25 +101,22 @@ class MatrixGroup(Group):
     def representation(self, images: Iterable[ArrayLike]) -> Representation:
         """The representation that gives each of `generators`, in order, this matrix or permutation.
 
-        Rounded matrices (float32, four decimals) are polished to an exact representation.
+        Rounded matrices (float32, four decimals) are polished to an exact representation, which may be only as
+        far from them as their own digits explain. Large signed permutations may be SciPy sparse matrices.
         """
-        matrices = read_matrices(images, "Matrix")
+        matrices = read_operators(images, "Matrix")
         if len(matrices) != len(self.generators):
             raise ValueError(
                 f"Got {len(matrices)} matrices for the {len(self.generators)} generators of {self}. "
                 "Give one for each of `generators`, in that order."
             )
-        noise = 1e-13 if orthogonality_defect(matrices) < EXACT else 1e-6
-        fields: dict[bytes, Field] = {}
+        fields = Relabellings(lambda block: Field(self, self._field_action(block)))
         runs = []
-        for index in components(support(matrices, noise)):
-            block = matrices[:, index[:, None], index] + 0.0
-            if (key := block.tobytes()) not in fields:
-                try:
-                    fields[key] = Field(self, self._field_action(block))
-                except NoHomomorphismError as error:
-                    raise NoHomomorphismError(f"{error} The fault is on coordinates {listed(index)}.") from None
-            runs.append((fields[key], index[None]))
+        for block, index in distinct_blocks([sparse.csr_array(matrix) for matrix in matrices]):
+            try:
+                runs.append((fields.field(block), index))
+            except NoHomomorphismError as error:
+                raise NoHomomorphismError(f"{error} The fault is on coordinates {listed(index[0])}.") from None
         return Representation(self, runs)
 
     def lift(self, rep: Representation, factor: int | None = None) -> Representation:
@@ -142,27 +137,38 @@ class MatrixGroup(Group):
     def _factor_coordinates(self) -> list[Array]:
         return np.split(np.arange(self.degree), np.cumsum([group.degree for group in self.factors])[:-1])
 
-    def element(self, g: ArrayLike) -> Array:
+    def _read_element(self, g: ArrayLike) -> Array:
         matrix = read_matrix(g, "The group element")
         if len(matrix) != self.degree:
             raise ValueError(f"Elements of {self} are {self.degree} x {self.degree}, got shape {matrix.shape}.")
-        return matrix if orthogonality_defect(matrix) < EXACT else polar(matrix)
+        return matrix
+
+    def _is_close(self, element: Array, given: Array) -> bool:
+        """Whether a user's matrix is this element, to the precision that it has."""
+        gap = distance(element, given)
+        return gap <= self.precision or gap <= tolerance_of(given)
+
+    def _not_an_element(self) -> ValueError:
+        return ValueError(f"This matrix is not an element of {self}. Take one from `generators` or `sample()`.")
 
     def __contains__(self, g: ArrayLike) -> bool:
         matrix = read_matrix(g, "The group element")
-        return len(matrix) == self.degree and self._contains(matrix)
+        if len(matrix) != self.degree or (nearest := self._nearest(matrix)) is None:
+            return False
+        return self._is_close(nearest, matrix)
 
     def check_subgroup(self, subgroup: Group) -> None:
         if not isinstance(subgroup, MatrixGroup):
             raise TypeError(f"Expected a group from eqlayers.groups, got {type(subgroup).__name__}.")
         for position, g in enumerate(subgroup.generators):
-            if g not in self or distance(self.element(g), g) > 1e-9:
+            nearest = self._nearest(g) if len(g) == self.degree else None
+            if nearest is None or distance(nearest, g) > max(self.precision, subgroup.precision):
                 raise ValueError(f"{subgroup} is no subgroup of {self}: its generator {position} is not in it.")
 
-    def _no_homomorphism(self, error: float, more: str = "") -> ValueError:
+    def _no_homomorphism(self, error: float, tolerance: float, more: str = "") -> ValueError:
         return NoHomomorphismError(
             f"These matrices are no homomorphism from {self}: they break a relation between its generators "
-            f"(error {error:.2g}, where rounding explains up to {ROUNDING:g}). Check their signs, and that "
+            f"(error {error:.2g}, where their digits explain up to {tolerance:.1g}). Check their signs, and that "
             f"they come in the order of `generators`.{more}"
         )
 

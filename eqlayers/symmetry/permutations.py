@@ -6,17 +6,34 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from .matrices import Array, distance, fixed_random
+from .matrices import Array, distance, fixed_random, is_mostly_zero
 
 MAX_POINTS = 4096
-"""How many places, beyond their own and its negative, a finite group may move the basis vectors to."""
+"""A group is held as permutations if it moves the basis vectors to at most this many new places."""
 
 
 def nearest(points: Array, vectors: Array) -> tuple[Array, Array]:
     """For each unit vector, the index of the nearest point and the distance to it."""
-    index = np.argmax(vectors @ points.T, axis=1)
+    index = np.argmax(_times_transpose(vectors, points), axis=1)
     return index, np.linalg.norm(points[index] - vectors, axis=1)
+
+
+def _times_transpose(vectors: Array, matrix: Array) -> Array:
+    """`vectors @ matrix.T`, which for large permutations need not take cubic time."""
+    if len(vectors) > 64 and is_mostly_zero(matrix):
+        return (sparse.csr_array(vectors) @ sparse.csr_array(matrix).T).toarray()
+    return vectors @ matrix.T
+
+
+def signed_moves(matrices: Array) -> Array | None:
+    """`(matrices, 2n)`: how signed permutations `(matrices, n, n)` permute e_0, e_1, ..., -e_0, -e_1, ..."""
+    if not np.isin(matrices, (-1, 0, 1)).all():
+        return None
+    size = matrices.shape[-1]
+    moves = np.abs(matrices).argmax(1) + size * (matrices.sum(1) < 0)
+    return np.concatenate([moves, (moves + size) % (2 * size)], axis=1)
 
 
 def orbit_of_basis(generators: Array, tolerance: float) -> tuple[Array, Array] | None:
@@ -30,7 +47,7 @@ def orbit_of_basis(generators: Array, tolerance: float) -> tuple[Array, Array] |
     while done < count:
         frontier, done = points[done:count], count
         for g, found in zip(generators, targets):
-            images = frontier @ g.T
+            images = _times_transpose(frontier, g)
             index, gaps = nearest(points[:count], images)
             new = np.flatnonzero(gaps > tolerance)
             index[new] = count + np.arange(len(new))

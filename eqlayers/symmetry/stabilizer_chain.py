@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .matrices import Array, fixed_random
-from .permutations import random_elements
+from .permutations import random_elements, signed_moves
 
 _CONFIRMATIONS = 40  # An incomplete chain fails to sift at least half of all elements.
 _MAX_ENTRIES = 10**8
@@ -74,12 +74,15 @@ class StabilizerChain:
     def evaluate(self, images: Array, words: Sequence[Word]) -> list[Array]:
         """The words' matrices, given the generators' orthogonal matrices."""
         size = images.shape[-1]
-        if not np.isin(images, (-1, 0, 1)).all():
+        if (moves := signed_moves(images)) is None:
             return self._run([np.eye(size), *images], words, np.matmul, np.transpose)
         # Signed permutations are permutations of the 2n vectors ±e_i, which compose much faster.
         signed = np.concatenate([np.eye(size), -np.eye(size)])
-        moves = [np.argmax(signed @ image.T @ signed.T, axis=1) for image in images]
-        return [signed[p[:size]].T for p in self._run([np.arange(2 * size), *moves], words, np.take, np.argsort)]
+        return [signed[permutation[:size]].T for permutation in self.compose(moves, words)]
+
+    def compose(self, permutations: Array, words: Sequence[Word]) -> list[Array]:
+        """The words' permutations, given the generators'."""
+        return self._run([np.arange(permutations.shape[1]), *permutations], words, np.take, np.argsort)
 
     def _run(self, start: list[Array], words: Sequence[Word], compose: Any, invert: Any) -> list[Array]:
         """Run as much of the program as the words need, from the identity and the generators."""
