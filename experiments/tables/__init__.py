@@ -1,1 +1,1 @@
-"""A user's own table: the CSV file, the YAML file that describes it, and the symmetry that it declares."""
+"""A user's own table: its file, the YAML file that describes it, and the symmetry that it declares."""

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import suggestion
-from .numbers import MISSING, is_number, missing_value, read_numbers
-from .sheet import Sheet, fold, matches
+from ..errors import InputError, suggestion
+from .cells import MISSING, matches
+from .numbers import missing_value, read_numbers
+from .sheet import Sheet
+from .summaries import find_summary_numbers
 
-# Amounts with a unit or a currency, percentages, dates and times.
-_QUANTITY = re.compile(r"\W{0,3}\d.*")
-MAX_INFERRED_LABELS = 200
+# One program writes the class 2 as `2`, and another as `2.0`.
+_ZERO_DECIMALS = re.compile(r"^(-?\d+)[.,]0$")
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,26 @@ def encode(sheet: Sheet, columns: Sequence[Column], mark: str) -> np.ndarray:
     return encoded
 
 
+def encode_samples(sheet: Sheet, columns: Sequence[Column], mark: str) -> np.ndarray:
+    """As `encode`, for all the columns in use. A row that is the sum or the mean of others is an error."""
+    encoded = encode(sheet, columns, mark)
+    numeric = {sheet.positions[name] for name in numeric_names(columns)}
+    others = [column for position, column in enumerate(zip(*sheet.rows)) if position not in numeric]
+    if summary := find_summary_numbers(encoded[:, numeric_mask(columns)], others):
+        index, statistic = summary
+        raise InputError(
+            f"{sheet.place}, row {sheet.row_numbers[index]}: its numbers are the {statistic} of other rows. "
+            "It is a summary row, not a sample. Delete it."
+        )
+    return encoded
+
+
 def _label_indices(sheet: Sheet, column: Column) -> np.ndarray:
     cells = sheet.cells(column.name)
+    whole = [_ZERO_DECIMALS.sub(r"\1", label) for label in column.labels]
     indices = {}
     for cell in dict.fromkeys(cells):
-        found = matches(cell, column.labels)
+        found = matches(cell, column.labels) or matches(_ZERO_DECIMALS.sub(r"\1", cell), whole)
         if len(found) != 1:
             if MISSING.fullmatch(cell):
                 raise missing_value(sheet, column.name, cells.index(cell))
@@ -68,33 +84,3 @@ def _label_indices(sheet: Sheet, column: Column) -> np.ndarray:
             raise sheet.error(column.name, cells.index(cell), problem)
         indices[cell] = found[0]
     return np.array([indices[cell] for cell in cells])
-
-
-def holds_text(sheet: Sheet, name: str) -> bool:
-    """Whether no cell of the column is a number. One number makes the other cells errors, not labels."""
-    return not any(is_number(cell) for cell in sheet.cells(name))
-
-
-def find_labels(sheet: Sheet, name: str, declared: bool) -> set[str]:
-    """A categorical column's labels. Unless it is `declared` so, what may be a slip is an error."""
-    cells = sheet.cells(name)
-    distinct = list(dict.fromkeys(cells))
-    if "" in distinct:
-        raise missing_value(sheet, name, cells.index(""))
-    if declared:
-        return set(distinct)
-    way_out = "If the labels are meant as written, list the column under `categorical`."
-    spellings: dict[str, str] = {}
-    for cell in distinct:
-        if MISSING.fullmatch(cell):
-            raise sheet.error(name, cells.index(cell), f"missing value ({cell}). Fill it in. {way_out}")
-        first = spellings.setdefault(fold(cell).rstrip("."), cell)
-        if first != cell:
-            raise sheet.error(name, cells.index(cell), f"{cell!r} is also spelled {first!r}. {way_out}")
-    if not any(map(is_number, distinct)) and all(_QUANTITY.fullmatch(cell) for cell in distinct):
-        problem = f"{cells[0]!r} looks like a quantity or a date. Write plain numbers, without units."
-        raise sheet.error(name, 0, f"{problem} {way_out}")
-    if len(distinct) > MAX_INFERRED_LABELS or len(distinct) == len(cells):
-        problem = f"{len(distinct)} different texts in {len(cells)} rows, like {cells[0]!r}: identifiers?"
-        raise sheet.error(name, 0, f"{problem} Leave the column out, or write plain numbers. {way_out}")
-    return set(distinct)

@@ -1,14 +1,15 @@
 """A table's columns and the matrices by which its symmetries act on their coordinates."""
 
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError, listing
-from .columns import Column, blocks, find_labels, holds_text
-from .sheet import Sheet, matches
+from .cells import matches
+from .columns import Column, blocks
+from .labels import find_labels, holds_text, unseen_labels
+from .sheet import Sheet
 from .spec import Rule, Spec
 
 # Admits sines and cosines typed to four decimals, which the group then polishes.
@@ -89,29 +90,9 @@ def _labels(spec: Spec, sheet: Sheet) -> dict[str, tuple[str, ...]]:
         declared = not family.isdisjoint(spec.categorical)
         if declared or renamings or all(holds_text(sheet, member) for member in family):
             seen = set().union(*(find_labels(sheet, member, declared) for member in sorted(family)))
-            unseen = _unseen_labels(renamings, sorted(seen))
+            unseen = unseen_labels(renamings, sorted(seen))
             labels.update(dict.fromkeys(family, tuple(sorted(seen | unseen))))
     return labels
-
-
-def _unseen_labels(rules: list[Rule], seen: list[str]) -> set[str]:
-    """Labels that only the symmetry produces, as when every recorded sample is left-handed."""
-    unseen = set()
-    for rule in rules:
-        named = [*rule.labels, *rule.labels.values()]
-        untouched = [label for label in seen if not matches(label, named)]
-        for label in named:
-            if matches(label, seen):
-                continue
-            # A new label beside an untouched one that is nearly the same is a typing slip.
-            close = get_close_matches(label, untouched, n=1, cutoff=0.75)
-            if close or len(untouched) == len(seen):
-                raise InputError(
-                    f"{rule.where}: column {rule.sources[0]!r} has no label {label!r}. "
-                    f"Did you mean {listing(close or seen)}?"
-                )
-            unseen.add(label)
-    return unseen
 
 
 def _generator(rules: list[Rule], columns: tuple[Column, ...]) -> np.ndarray:

@@ -12,10 +12,10 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from ..errors import InputError, listing, suggestion
-from .sheet import fold, matches, tidy
+from .cells import fold, matches, tidy
 
 REQUIRED = ("file", "inputs", "targets")
-OPTIONAL = ("symmetries", "categorical", "decimal", "encoding")
+OPTIONAL = ("symmetries", "categorical", "decimal", "encoding", "sheet")
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,11 @@ class Rule:
     sources: tuple[str, ...]
     matrix: np.ndarray
     labels: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def named_labels(self) -> list[str]:
+        """The labels on either side of the renaming."""
+        return [*self.labels, *self.labels.values()]
 
 
 @dataclass(frozen=True)
@@ -41,10 +46,11 @@ class Spec:
     symmetries: dict[str, list[Rule]]
     decimal: str | None
     encoding: str | None
+    sheet: str | None
 
 
 def read_spec(path: Path) -> Spec:
-    """Parse and check the YAML file. The CSV file is not opened."""
+    """Parse and check the YAML file. The table's file is not opened."""
     entries: dict[str, Node] = {}
     for key, value in _pairs(_compose(path), f"the keys {listing(REQUIRED)}"):
         name = fold(_text(key))
@@ -71,9 +77,9 @@ def read_spec(path: Path) -> Spec:
         for key, value in _pairs(generators, "named symmetries, such as `mirror: {x: -x}`"):
             rules = _pairs(value, f"the columns that {_text(key)!r} changes, such as `x: -x`")
             symmetries[_text(key)] = [_rule(column, image, columns) for column, image in rules]
-    decimal, encoding = (_text(entries[key]) if key in entries else None for key in ("decimal", "encoding"))
+    options = {key: _text(entries[key]) if key in entries else None for key in ("decimal", "encoding", "sheet")}
     file = path.parent / Path(_text(entries["file"])).expanduser()
-    return Spec(path, file, inputs, targets, categorical, symmetries, decimal, encoding)
+    return Spec(path, file, inputs, targets, categorical, symmetries, **options)
 
 
 def _compose(path: Path) -> Node:

@@ -1,4 +1,4 @@
-"""A user's CSV file, described by a YAML file, as a task."""
+"""A user's table, described by a YAML file, as a task."""
 
 from functools import cache
 from pathlib import Path
@@ -10,7 +10,7 @@ import eqlayers as eq
 
 from ..errors import InputError
 from ..options import require_count
-from ..tables.columns import encode, numeric_names
+from ..tables.columns import encode_samples, numeric_names
 from ..tables.numbers import decimal_mark
 from ..tables.schema import Schema, infer_schema
 from ..tables.sheet import Sheet, read_sheet
@@ -27,15 +27,19 @@ def table(
     @cache
     def read() -> tuple[Spec, Sheet]:
         described = read_spec(Path(spec))
-        return described, read_sheet(described.file, described.inputs + described.targets, described.encoding)
+        names = described.inputs + described.targets
+        labels = [label for rules in described.symmetries.values() for rule in rules for label in rule.named_labels]
+        sheet = read_sheet(described.file, names, described.encoding, described.sheet, described.categorical, labels)
+        return described, sheet
 
     layout = infer_schema(*read()) if schema is None else Schema.from_plain(schema)
     columns = layout.inputs + layout.targets
+    width = sum(column.size for column in layout.inputs)
 
     def load() -> Splits:
         described, sheet = read()
         mark = decimal_mark(sheet, numeric_names(columns), described.decimal)
-        x, y = encode(sheet, layout.inputs, mark), encode(sheet, layout.targets, mark)
+        x, y = np.hsplit(encode_samples(sheet, columns, mark), [width])
         return hold_out(x, y, val_fraction, test_fraction, seed)
 
     identity = np.eye(sum(column.size for column in columns))
@@ -43,6 +47,5 @@ def table(
         both = eq.groups.from_generators(list(layout.generators.values()) or [identity])
     except ValueError as error:
         raise InputError(f"{spec}: the symmetries do not make a group. {error}") from error
-    width = sum(column.size for column in layout.inputs)
     in_rep, out_rep = both.standard_representation[:width], both.standard_representation[width:]
     return Task(in_rep, out_rep, load, layout.inputs, layout.targets, inferred={"schema": layout.to_plain()})
