@@ -1,9 +1,10 @@
 """Does the data contradict a declared symmetry?
 
 An unconstrained network f is fitted to the table. If g is a symmetry, then on held-out rows f(g·x) predicts
-g·y as well as g·f(x) does; a target column in which it does clearly worse is contradicted. That comparison
-is fair only where g·x could itself be a row of the table, since elsewhere f is guessing. So a second network
-learns to tell real inputs from moved ones, and the rows whose image it finds foreign are left out.
+g·y as well as g·f(x) does; a target column in which it does clearly worse, measured against the
+network's own error, is contradicted. That comparison is fair only where g·x could itself be a row of the table,
+since elsewhere f is guessing. So a second network learns to tell real inputs from moved ones, and the rows whose
+image it finds foreign are left out.
 """
 
 import os
@@ -34,9 +35,20 @@ TRAINING = (
 MIN_ROWS = 20
 # Moved inputs count where real ones are at least 1/e as dense as moved ones.
 MIN_LOG_DENSITY_RATIO = -1.0
-# A contradiction raises the error by this share of the variance plus this share of the error itself,
-# and by this many standard errors.
-VARIANCE_MARGIN, ERROR_MARGIN, STANDARD_ERRORS = 0.05, 0.25, 3.0
+# A rise counts if it is this many standard errors.
+STANDARD_ERRORS = 3.0
+# The network is also a little worse on some moved rows, where it has seen few like them. Under true symmetries
+# that raised the mean error up to 20 times, but the error of the bulk of the rows less than twice. So a
+# contradiction doubles the error of the bulk, or raises the mean error a hundredfold. Half of the one, or a tenth
+# of the other, leaves doubt.
+BULK_SHARE = 0.8
+BULK_RISE, MEAN_RISE = 1.0, 100.0
+DOUBTFUL_BULK_RISE, DOUBTFUL_MEAN_RISE = 0.5, 10.0
+# Noise can be too large to be doubled. It is then enough to add this share of the variance and this of the error.
+VARIANCE_MARGIN, ERROR_MARGIN = 0.05, 0.25
+# About the error, as a share of the variance, that the network leaves on the simplest noise-free data.
+RESOLUTION = 1e-5
+# With an error above this share of the variance, the inputs say too little about the column.
 UNPREDICTABLE = 0.9
 
 
@@ -85,7 +97,7 @@ def check_symmetries(spec: str | os.PathLike[str], steps: int = 2000) -> list[Fi
 def report(findings: list[Finding]) -> str:
     """The findings as a table, and a conclusion that names the contradicted columns."""
     rows = [("symmetry", "column", "error", "moved", "rows", "verdict")] + [
-        (f.symmetry, f.column, f"{f.error:.3f}", f"{f.moved_error:.3f}", str(f.rows), f.verdict) for f in findings
+        (f.symmetry, f.column, f"{f.error:#.3g}", f"{f.moved_error:#.3g}", str(f.rows), f.verdict) for f in findings
     ]
     widths = [max(map(len, cells)) for cells in zip(*rows)]
     lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows] + [""]
@@ -93,7 +105,8 @@ def report(findings: list[Finding]) -> str:
         "contradicted": "The data contradicts what {symmetry!r} declares for: {columns}. Check their "
         "signs and partners, and those of the inputs.",
         "untested": "The data cannot test {symmetry!r} on: {columns}. Too few moved rows resemble recorded "
-        "ones (check the inputs' signs and partners), or the inputs do not predict the column.",
+        "ones, or the error rises but not clearly (check the inputs' signs and partners), or the inputs do not "
+        "predict the column.",
     }
     for verdict, text in explanations.items():
         for symmetry in dict.fromkeys(f.symmetry for f in findings):
@@ -136,13 +149,32 @@ def _scale(model: ScaledModel, block: slice) -> float:
 
 
 def _judge(symmetry: str, column: str, before: Tensor, after: Tensor) -> Finding:
-    error, moved_error, rows = before.mean().item(), after.mean().item(), len(before)
-    verdict: Verdict = "untested"
-    if rows >= MIN_ROWS:
-        noise = STANDARD_ERRORS * (after - before).std().item() / rows**0.5
-        margin = VARIANCE_MARGIN + ERROR_MARGIN * error
-        if moved_error - error > max(margin, noise):
-            verdict = "contradicted"
-        elif error < UNPREDICTABLE and moved_error - error <= margin:
-            verdict = "consistent"
-    return Finding(symmetry, column, verdict, error, moved_error, rows)
+    """`before` and `after` are the squared errors of each row, as shares of the column's variance."""
+    verdict = _verdict(before, after) if len(before) >= MIN_ROWS else "untested"
+    return Finding(symmetry, column, verdict, before.mean().item(), after.mean().item(), len(before))
+
+
+def _verdict(before: Tensor, after: Tensor) -> Verdict:
+    error = before.mean().item()
+    rise = (after - before).mean().item()
+    is_significant = rise > STANDARD_ERRORS * (after - before).std().item() / len(before) ** 0.5
+    is_large = rise > VARIANCE_MARGIN + ERROR_MARGIN * error
+    mean_rise = _relative_rise(before, after)
+    bulk_rise = min(mean_rise, _relative_rise(_bulk(before), _bulk(after)))
+
+    if is_significant and (is_large or bulk_rise > BULK_RISE or mean_rise > MEAN_RISE):
+        return "contradicted"
+    is_doubtful = is_significant and (bulk_rise > DOUBTFUL_BULK_RISE or mean_rise > DOUBTFUL_MEAN_RISE)
+    if is_doubtful or is_large or mean_rise > MEAN_RISE or not error < UNPREDICTABLE:
+        return "untested"
+    return "consistent"
+
+
+def _relative_rise(before: Tensor, after: Tensor) -> float:
+    """The rise of the mean error beyond what the network can resolve, in units of the error."""
+    return ((after.mean() - before.mean() - RESOLUTION) / before.mean()).item()
+
+
+def _bulk(errors: Tensor) -> Tensor:
+    """The errors, with the worst ones cut down to the size of the others."""
+    return errors.clamp(max=errors.quantile(BULK_SHARE))
