@@ -1,6 +1,6 @@
 """A user's table, described by a YAML file, as a task."""
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -36,16 +36,24 @@ def table(
     columns = layout.inputs + layout.targets
     width = sum(column.size for column in layout.inputs)
 
-    def load() -> Splits:
+    def load(rep: eq.Representation | None) -> Splits:
         described, sheet = read()
         mark = decimal_mark(sheet, numeric_names(columns), described.decimal)
         x, y = np.hsplit(encode_samples(sheet, columns, mark), [width])
-        return hold_out(x, y, val_fraction, test_fraction, seed)
+        return hold_out(x, y, val_fraction, test_fraction, seed, rep)
 
     identity = np.eye(sum(column.size for column in columns))
     try:
         both = eq.groups.from_generators(list(layout.generators.values()) or [identity])
     except ValueError as error:
         raise InputError(f"{spec}: the symmetries do not make a group. {error}") from error
-    in_rep, out_rep = both.standard_representation[:width], both.standard_representation[width:]
-    return Task(in_rep, out_rep, load, layout.inputs, layout.targets, inferred={"schema": layout.to_plain()})
+    rep = both.standard_representation
+    return Task(
+        rep[:width],
+        rep[width:],
+        partial(load, rep),
+        layout.inputs,
+        layout.targets,
+        inferred={"schema": layout.to_plain()},
+        load_by_row=partial(load, None),
+    )

@@ -12,9 +12,12 @@ import eqlayers as eq
 
 from ..errors import InputError
 from ..tables.columns import Column
+from .orbits import orbit_numbers
 
 # With fewer distinct rows than this, repeats are draws from a small domain rather than copied records.
 FEW_DISTINCT_ROWS = 100
+# With fewer orbits than this, holding some out whole would leave most of the problem unseen.
+FEW_ORBITS = 20
 
 
 class Split(NamedTuple):
@@ -39,6 +42,8 @@ class Task:
         inputs, targets: The columns behind the coordinates; numeric `x0, x1, ...` and `y0, ...` by default.
         token_rep: Set if `in_rep` is a row of copies of it whose order does not matter.
         inferred: Plain-data keyword arguments with which the task is rebuilt without its files.
+        load_by_row: As `load`, but with a row's images split apart from it. Only a run that began on those
+            splits uses it, to continue on them.
     """
 
     in_rep: eq.Representation
@@ -48,6 +53,7 @@ class Task:
     targets: tuple[Column, ...] = ()
     token_rep: eq.Representation | None = None
     inferred: dict[str, Any] = field(default_factory=dict)
+    load_by_row: Callable[[], Splits] | None = None
 
     def __post_init__(self) -> None:
         self.in_rep, self.out_rep = eq.as_representation(self.in_rep), eq.as_representation(self.out_rep)
@@ -55,15 +61,24 @@ class Task:
         self.targets = self.targets or tuple(Column(f"y{i}") for i in range(self.out_rep.size))
 
 
-def hold_out(x: np.ndarray, y: np.ndarray, val_fraction: float, test_fraction: float, seed: int) -> Splits:
-    """Split rows at random. Copies of a row stay together, so that no test row is trained on."""
+def hold_out(
+    x: np.ndarray,
+    y: np.ndarray,
+    val_fraction: float,
+    test_fraction: float,
+    seed: int,
+    rep: eq.Representation | None = None,
+) -> Splits:
+    """Split rows at random. Copies of a row stay together, so that no test row is trained on.
+
+    So do its exact images under `rep`, which acts on `x` and `y` side by side.
+    """
     if not (val_fraction > 0 and test_fraction > 0 and val_fraction + test_fraction < 1):
         raise InputError(
             f"task.val_fraction={val_fraction} and task.test_fraction={test_fraction}: "
             "expected two positive fractions whose sum is below 1."
         )
-    _, group = np.unique(np.hstack([x, y]), axis=0, return_inverse=True)
-    group = group.reshape(-1) if group.max() + 1 >= FEW_DISTINCT_ROWS else np.arange(len(x))
+    group = _groups(np.hstack([x, y]), rep)
     count = int(group.max()) + 1
     tested, validated = round(test_fraction * count), round(val_fraction * count)
     if min(tested, validated, count - tested - validated) < 1:
@@ -74,3 +89,16 @@ def hold_out(x: np.ndarray, y: np.ndarray, val_fraction: float, test_fraction: f
     rank = np.random.default_rng(seed).permutation(count)[group]
     part = np.digitize(rank, [tested, tested + validated])
     return Splits(*(Split(torch.as_tensor(x[part == i]), torch.as_tensor(y[part == i])) for i in (2, 1, 0)))
+
+
+def _groups(rows: np.ndarray, rep: eq.Representation | None) -> np.ndarray:
+    """A number for each row. Rows that share one go to the same split."""
+    distinct, copy_of = np.unique(rows, axis=0, return_inverse=True)
+    copy_of = copy_of.reshape(-1)
+    is_small = len(distinct) < FEW_DISTINCT_ROWS
+    is_small_domain = is_small and len(distinct) < len(rows)
+    if rep is not None and not is_small_domain:
+        orbits = orbit_numbers(distinct, rep)
+        if FEW_ORBITS <= orbits.max() + 1 < len(distinct):
+            return orbits[copy_of]
+    return np.arange(len(rows)) if is_small else copy_of
