@@ -51,7 +51,7 @@ def read_sheet(
 ) -> Sheet:
     """Read the table whose header holds `names`.
 
-    A word such as `Total` marks a summary row, unless it is one of `labels` or in a `categorical` column.
+    A word such as `Mean` marks a summary row, unless it is one of `labels` or in a `categorical` column.
     """
     header = find_header(path, open_grids(path, encoding, worksheet), names)
     place = header.grid.place
@@ -63,10 +63,11 @@ def read_sheet(
 
     declared = {positions[name] for name in categorical}
     for position, column in enumerate(zip(*sheet.rows)):
-        if position not in declared and (index := find_summary_word(column, labels)) is not None:
+        if (index := find_summary_word(column, labels, position in declared)) is not None:
             raise InputError(
                 f"{place}, row {sheet.row_numbers[index]}: {column[index]!r} marks a summary row, not a sample. "
-                "Delete it. If it is a sample, reword that cell, or list its column under `categorical`."
+                "Delete it. If it is a sample, reword that cell. A label such as `average` is also accepted in a "
+                "column that is listed under `categorical`."
             )
     return sheet
 

@@ -31,8 +31,11 @@ _NUMERIC = re.compile(r"[-+−.,\deE]*")
 _DIGITS = re.compile(r"[-+−.,]*\d[-+−.,\deE]*")
 
 
-def find_summary_word(column: Sequence[Cell], labels: Collection[str]) -> int | None:
-    """The index of the first cell that titles its row as a summary. The known `labels` never do."""
+def find_summary_word(column: Sequence[Cell], labels: Collection[str], is_categorical: bool) -> int | None:
+    """The index of the first cell that titles its row as a summary.
+
+    The known `labels` never do. In a column of text that is declared categorical, only a total does.
+    """
     counts = Counter(cell for cell in column if isinstance(cell, str) and not _NUMERIC.fullmatch(cell))
     known = set(map(fold, labels))
     suspects = [cell for cell in counts if _has_summary_word(cell) and fold(cell) not in known]
@@ -47,6 +50,8 @@ def find_summary_word(column: Sequence[Cell], labels: Collection[str]) -> int | 
         words = _WORD.findall(fold(cell))
         subject = " ".join(word for word in words if word not in SUMMARIES | STATISTICS | QUALIFIERS)
         is_rare = counts[cell] <= max(1, RARE_SHARE * len(column))
+        if is_categorical and not holds_identifiers and "total" not in fold(cell):
+            continue
         if SUMMARIES.isdisjoint(words):
             is_title = counts[cell] == 1 and not (subject or holds_names or _DIGITS.search(cell))
         elif holds_identifiers or not SUBTOTALS.isdisjoint(words):

@@ -31,7 +31,7 @@ SAME = {
     "tabs": CLEAN.replace(",", "\t"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "quoted decimal commas": 'a,side,b\n"1,5",left,-2\n"-0,25",right,1000\n3,left,"0,125"\n',
-    "German thousands": CLEAN.replace(",", ";").replace(".", ",").replace("1000", "1.000"),
+    "German thousands": CLEAN.replace(",", ";").replace(".", ",").replace("1000", "1.000,0"),
     "English thousands": CLEAN.replace("1000", '"1,000"'),
     "title rows": "Trial 7, a report\n\nsep=,\n" + CLEAN,
     "empty rows": CLEAN.replace("-2\n", "-2\n\n , ,\n") + ",,\n\n",
@@ -61,6 +61,8 @@ REFUSED = {
     "unquoted decimal comma": (CLEAN.replace("1.5", "1,5"), "row 2: 4 cell"),
     "short row": (CLEAN.replace("right,", ""), "row 3: 2 cell"),
     "mixed marks": (CLEAN.replace(",", ";").replace("1.5", "1,5"), "row 2, column 'a': .* decimal mark"),
+    "conflicting marks": ("a;side;b\n1.234;left;2.500\n5.500;left;6,25\n", "row 2, .*'1.234' and '6,25' conflict"),
+    "one stray comma": ("a;side;b\n0.5;left;2.25\n1,234;left;6.5\n", "row 3, .*'1,234' and '0.5' conflict"),
     "ambiguous mark": ("a;side;b\n1,234;left;2\n", "'1,234' could hold a decimal mark or a thousands"),
     "totals": ("id,a,side,b\n1,1,left,2\nTotal,1,left,2\n", "row 3: 'Total' marks a summary row"),
     "unclosed quote": ('a,side,b,n\n1,left,2,"x\n3,left,4,y\n', "row 2.*unclosed quote"),
@@ -81,6 +83,18 @@ def test_a_declared_mark_settles_an_ambiguous_file():
     text = "a;side;b\n1,234;left;2\n"
     assert read(text, decimal=",")[0, 0] == 1.234
     assert read(text, decimal=".")[0, 0] == 1234
+
+
+def test_a_lone_thousands_separator_needs_another_number_or_the_spec_to_confirm_it():
+    text = "a;side;b\n1.234;left;6,25\n"
+    assert read(text, decimal=",")[0, 0] == 1234
+    assert read(text.replace("6,25", "1.006,25")).tolist() == [[1234, 1, 0, 1006.25]]
+
+
+def test_a_whole_number_label_matches_with_or_without_its_decimal():
+    assert read("c\n1.0\n2\n", columns=(Column("c", ("1", "2.0")),)).tolist() == [[1, 0], [0, 1]]
+    with pytest.raises(InputError, match=r"unknown label '1.10'"):
+        read("c\n1.10\n", columns=(Column("c", ("1.1", "2")),))
 
 
 def test_columns_that_differ_only_in_case_stay_apart():

@@ -85,3 +85,29 @@ def test_the_check_does_not_blame_a_symmetry_that_the_data_never_visits():
     pd.DataFrame({"x": x, "y": x**2}).to_csv("t.csv")
     Path("t.yaml").write_text("file: t.csv\ninputs: [x]\ntargets: [y]\nsymmetries:\n  flip: {x: -x}\n")
     assert [finding.verdict for finding in check_symmetries("t.yaml", steps=100)] == ["untested"]
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.03])
+def test_the_check_finds_a_violation_that_is_small_beside_the_variance(noise):
+    rng = np.random.default_rng(0)
+    q, v, u = rng.uniform(-3, 3, 1500), rng.normal(0.5, 3, 1500), rng.uniform(-1, 1, 1500)
+    following = v + 0.02 * (5 * u - 10 * np.sin(q)) + rng.normal(0, noise, 1500)
+    pd.DataFrame({"q": q, "v": v, "u": u, "next": following}).to_csv("t.csv")
+    Path("t.yaml").write_text(
+        "file: t.csv\ninputs: [q, v, u]\ntargets: [next]\nsymmetries:\n"
+        "  right: {q: -q, v: -v, u: -u, next: -next}\n  forgetful: {q: -q, v: -v, next: -next}\n"
+    )
+    right, forgetful = check_symmetries("t.yaml", steps=800)
+    assert (right.verdict, forgetful.verdict) == ("consistent", "contradicted")
+    assert forgetful.moved_error < 0.01
+
+
+def test_the_check_raises_no_alarm_on_lopsided_data_without_noise():
+    rng = np.random.default_rng(0)
+    a = rng.uniform(0, 1, 5000)
+    b = a + rng.uniform(-0.2, 1, 5000)
+    pd.DataFrame({"a": a, "b": b, "gap": abs(a - b), "product": a * b, "one": 1}).to_csv("t.csv")
+    Path("t.yaml").write_text(
+        "file: t.csv\ninputs: [a, b]\ntargets: [gap, product, one]\nsymmetries: {g: {a: b, b: a}}"
+    )
+    assert {finding.verdict for finding in check_symmetries("t.yaml", steps=800)} == {"consistent"}

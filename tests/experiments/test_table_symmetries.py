@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -102,3 +103,33 @@ def test_a_small_domain_is_split_by_row():
     splits = hold_out(x, 2 * x, 0.1, 0.2, seed=0)
     assert [len(split.x) for split in splits] == [140, 20, 40]
     assert all(torch.equal(split.y, 2 * split.x) for split in splits)
+
+
+def turned_copies(count, turns, degrees):
+    """A table of points and their copies turned by multiples of `degrees`. The target tells the point."""
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=count) + 1j * rng.normal(size=count)
+    copies = np.concatenate([points * np.exp(1j * np.radians(degrees * turn)) for turn in turns])
+    pd.DataFrame({"x": copies.real, "y": copies.imag, "u": np.tile(np.arange(count), len(turns))}).to_csv("t.csv")
+    cosine, sine = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    rule = f"[x, y]: [[{cosine}, {-sine}], [{sine}, {cosine}]]"
+    Path("t.yaml").write_text(f"file: t.csv\ninputs: [x, y]\ntargets: [u]\nsymmetries:\n  g:\n    {rule}\n")
+    return table("t.yaml", 0.1, 0.2, 0)
+
+
+@pytest.mark.parametrize(
+    ("count", "turns", "degrees"),
+    [(200, [0, 1], 180), (40, [0, 1], 180), (200, [0, 0, 3], 60), (200, [0, 1, 2], 57.29578)],
+)
+def test_images_of_a_row_never_straddle_two_splits(count, turns, degrees):
+    task = turned_copies(count, turns, degrees)
+    sizes = [len(split.y.unique()) for split in task.load()]
+    assert sizes == [count * 7 // 10, count // 10, count // 5]
+    assert sum(len(split.y.unique()) for split in task.load_by_row()) > count
+
+
+@pytest.mark.parametrize(("count", "turns"), [(50, [0]), (200, [0, 0]), (200, [0, 1.000001])])
+def test_a_table_without_images_is_split_as_if_it_had_no_symmetry(count, turns):
+    task = turned_copies(count, turns, 180)
+    for split, by_row in zip(task.load(), task.load_by_row()):
+        assert torch.equal(split.x, by_row.x)
