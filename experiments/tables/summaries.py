@@ -25,6 +25,12 @@ MAX_TITLE_WORDS = 4
 MIN_SUMMED_ROWS = 3
 # A sum of rounded numbers may be off by this share of itself, and a mean by this share of the rows' spread.
 TOLERANCE = 0.01
+# A mean that was computed in float32 is off by about this share, however many digits it is written with.
+SINGLE_PRECISION = 1e-6
+# A row that is this many times larger than every other one is no ordinary sample.
+DWARFING_FACTOR = 2
+# A table may have many subtotals, but few rows that sum up all of it.
+MAX_GRAND_TOTALS = 3
 
 _WORD = re.compile(r"[^\W\d_]+|∑")
 _NUMERIC = re.compile(r"[-+−.,\deE]*")
@@ -79,7 +85,7 @@ def find_summary_numbers(numbers: np.ndarray, other_columns: Sequence[Sequence[C
             if found := _summaries_among(rows, numbers, statistic):
                 return found[0], statistic
     sizes = np.abs(numbers)
-    dwarfs = (sizes > 2 * np.sort(sizes, axis=0)[-2]).any(axis=1)
+    dwarfs = (sizes > DWARFING_FACTOR * np.sort(sizes, axis=0)[-2]).any(axis=1)
     for row in np.flatnonzero(dwarfs).tolist():
         if _summaries_among([row], numbers, "sum"):
             return row, "sum"
@@ -87,7 +93,7 @@ def find_summary_numbers(numbers: np.ndarray, other_columns: Sequence[Sequence[C
 
 
 def _has_summary_word(cell: str) -> bool:
-    return any(word in SUMMARIES or word in STATISTICS for word in _WORD.findall(fold(cell)))
+    return any(word in SUMMARIES or word in STATISTICS for word in _WORD.findall(cell.casefold()))
 
 
 def _set_apart(column: Sequence[Cell]) -> list[list[int]]:
@@ -104,27 +110,34 @@ def _set_apart(column: Sequence[Cell]) -> list[list[int]]:
 
 
 def _summaries_among(rows: list[int], numbers: np.ndarray, statistic: str) -> list[int]:
-    """Those of `rows` that sum up the rows above, below or around them, if at least half of `rows` do."""
-    rest = np.delete(numbers, rows, axis=0)
+    """Those of `rows` that sum up the rows above, below or around them. None, unless about half of them do."""
     edges = [-1, *rows, len(numbers)]
     found = []
     for count, (previous, row, following) in enumerate(zip(edges, edges[1:], edges[2:]), start=1):
-        blocks = (numbers[previous + 1 : row], numbers[row + 1 : following], rest)
+        blocks = [numbers[previous + 1 : row], numbers[row + 1 : following]]
+        if len(rows) <= MAX_GRAND_TOTALS:
+            blocks.append(np.delete(numbers, rows, axis=0))
         if any(len(block) >= MIN_SUMMED_ROWS and _sums_up(numbers[row], block, statistic) for block in blocks):
             found.append(row)
-        if count - len(found) > min(len(rows) / 2, MIN_SUMMED_ROWS + len(found)):
+        misses = count - len(found)
+        if misses > min(len(rows) / 2, len(found) + MAX_GRAND_TOTALS):
             return []
     return found
 
 
 def _sums_up(row: np.ndarray, block: np.ndarray, statistic: str) -> bool:
     spread = block.std(axis=0)
-    # A sum is compared by its size, and must differ from what one sample could be.
+    # One column, or several in step, agree by chance far more often than independent ones.
+    is_one_line = np.linalg.matrix_rank(block - block[0], tol=SINGLE_PRECISION * spread.max()) < 2
+    tolerance = TOLERANCE / 10 if is_one_line else TOLERANCE
     if statistic == "sum":
-        agrees = np.abs(block.sum(axis=0) - row) <= TOLERANCE * np.maximum(np.abs(row), spread)
-        return bool(agrees.all() and (np.abs(row) > np.abs(block).max(axis=0)).any())
+        agrees = np.abs(block.sum(axis=0) - row) <= tolerance * np.maximum(np.abs(row), spread)
+        # In 0, 1, 2, 3 the last row is a sum too, so a sum must also be larger than a sample would be.
+        largest_sample = np.abs(block).max(axis=0) * (DWARFING_FACTOR if is_one_line else 1)
+        return bool(agrees.all() and (np.abs(row) > largest_sample).any())
     # A mean agrees in every digit that is written. A row of whole numbers is too easily one by chance.
     digits = np.array([len(np.format_float_positional(value).partition(".")[2]) for value in row])
-    allowed = np.clip(10.0**-digits, 1e-6 * spread, TOLERANCE * spread) + 4 * np.spacing(np.abs(row))
+    allowed = np.clip(10.0**-digits, SINGLE_PRECISION * spread, tolerance * spread) + np.spacing(np.abs(row))
     agrees = np.abs(block.mean(axis=0) - row) <= allowed
-    return bool(agrees.all() and (digits > 0).any() and not (block == row).all(axis=1).any())
+    is_sample = (block == row).all(axis=1).any()
+    return bool(agrees.all() and (digits > 0).any() and not is_sample)

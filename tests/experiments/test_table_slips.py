@@ -71,6 +71,7 @@ SAMPLES = {
     "remarks": samples(note=["total failure", "max speed", *[""] * (ROWS - 2)]),
     "durations": samples(wait=["5 min", *["30 s"] * (ROWS - 1)]),
     "the centre of a grid": samples(x=[*GRID, 0], y=[*GRID, 0]),
+    "a remark on 0 + 1 + 2 = 3": samples(x=range(ROWS), y=range(ROWS), note=["", "", "", "odd", *[""] * (ROWS - 4)]),
     "an outlier": samples(x=[*GRID, 500]),
 }
 
