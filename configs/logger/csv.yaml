@@ -1,2 +1,2 @@
-_target_: lightning.pytorch.loggers.CSVLogger
+_target_: eqlayers.experiments.loggers.WholeRowsLogger
 name: logs

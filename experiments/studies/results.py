@@ -1,11 +1,13 @@
 """The one way out for a study's results: the terminal, the run's folder and the wandb run."""
 
+import io
 from collections.abc import Mapping, Sequence
 
 import pandas as pd
 from lightning.pytorch.loggers import WandbLogger
 from matplotlib.figure import Figure
 
+from ..files import print_text, write_whole
 from ..prediction import as_text
 from ..run import Run
 
@@ -28,21 +30,24 @@ def publish(
         figures: Made with `matplotlib.figure.Figure`, so that pyplot and its backend stay out of it.
         metrics: Flat, as `flatten` gives them.
     """
+    # Printed first, so that a full disk does not take all of a long study with it.
+    for name, table in summaries.items():
+        print(f"\n{name}.csv\n{table.to_string(index=False, float_format='{:.3g}'.format, na_rep='-')}")
     tables = {**measurements, **summaries}
     for name, table in tables.items():
         cells = table.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
-        cells.to_csv(run.folder / f"{name}.csv", index=False)
-    for name, table in summaries.items():
-        print(f"\n{name}.csv\n{table.to_string(index=False, float_format='{:.3g}'.format, na_rep='-')}")
+        write_whole(run.folder / f"{name}.csv", cells.to_csv(index=False).encode())
     for name, figure in figures.items():
-        figure.savefig(run.folder / f"{name}.png", dpi=DPI)
+        image = io.BytesIO()
+        figure.savefig(image, format="png", dpi=DPI)
+        write_whole(run.folder / f"{name}.png", image.getvalue())
     run.write_metrics(metrics)
     if isinstance(run.logger, WandbLogger):
         for name, table in tables.items():
             run.logger.log_table(f"tables/{name}", dataframe=table)
         for name in figures:
             run.logger.log_image(f"figures/{name}", [str(run.folder / f"{name}.png")])
-    print(f"\nResults are in {run.folder}")
+    print_text(f"\nResults are in {run.folder}")
 
 
 def flatten(table: pd.DataFrame, keys: Sequence[str]) -> dict[str, float]:

@@ -8,6 +8,7 @@ import pytest
 import torch
 import yaml
 from filelock import FileLock
+from wandb.proto.wandb_internal_pb2 import MetricRecord
 
 from eqlayers.experiments import configure, load_model
 from eqlayers.experiments.cli import main
@@ -24,6 +25,12 @@ OPTIONS = sorted(
 
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def defines_step_axis(log):
+    """Whether a wandb log has the record that plots every metric against Lightning's step."""
+    record = MetricRecord(glob_name="*", step_metric="trainer/global_step")
+    return record.SerializeToString() in log
 
 
 @pytest.mark.parametrize("option", OPTIONS)
@@ -49,6 +56,7 @@ def test_a_run_writes_its_files_and_a_summary(tiny, capsys):
     assert sum(p.numel() for p in load_model(folder).parameters()) == metrics["parameters"]
     (log,) = folder.glob("wandb/offline-run-*/*.wandb")
     assert all(word in log.read_bytes() for word in (b"val/loss", b"test/mse", b"train_size"))
+    assert defines_step_axis(log.read_bytes())
     shown = capsys.readouterr()
     assert "6/6" in shown.err
     assert f"{metrics['test/mse']:.4g}" in shown.out
