@@ -23,11 +23,10 @@ def loss(model: ScaledModel, output: Tensor, target: Tensor) -> Tensor:
 
 @torch.no_grad()
 def outputs(model: ScaledModel, x: Tensor) -> Tensor:
-    """The model's outputs in eval mode, on its device, computed in batches."""
+    """The model's outputs in eval mode, on its `raw_device`, computed in batches."""
     modes = {module: module.training for module in model.modules()}
     model.eval()
-    device = model.input_scaling.mean.device
-    result = torch.cat([model(batch.to(device)) for batch in x.split(EVALUATION_BATCH)])
+    result = torch.cat([model(batch.to(model.raw_device)) for batch in x.split(EVALUATION_BATCH)])
     for module, training in modes.items():
         module.training = training
     return result

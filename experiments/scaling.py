@@ -1,6 +1,7 @@
 """Standardization that commutes with the group, and the model that carries it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,11 +12,14 @@ import eqlayers as eq
 from .tables.columns import Column, numeric_mask
 from .tasks import Split, Task
 
+DEVICES_WITHOUT_FLOAT64 = ("mps",)
+
 
 class Standardizer(nn.Module):
     """x ↦ (x − mean) / scale, with an invariant mean and one scale per field. One-hot blocks pass through.
 
-    It works in float64, so that a column with a large offset keeps its digits.
+    It works in float64 whatever the model is cast to, so that a column with a large offset keeps its digits.
+    If the model moves to a device without float64, it stays on the CPU.
     """
 
     mean: Tensor
@@ -44,10 +48,16 @@ class Standardizer(nn.Module):
         self.scale.copy_(torch.from_numpy(scale))
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean) / self.scale
+        return (x.to(self.mean.device) - self.mean) / self.scale
 
     def inverse(self, x: Tensor) -> Tensor:
-        return x * self.scale + self.mean
+        return x.to(self.mean.device) * self.scale + self.mean
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Follow a move, and ignore a cast."""
+        moved = fn(torch.empty(0, dtype=torch.float32, device=self.mean.device))
+        device = "cpu" if moved.device.type in DEVICES_WITHOUT_FLOAT64 else moved.device
+        return super()._apply(lambda buffer: buffer.to(device), recurse)
 
 
 class ScaledModel(nn.Module):
@@ -64,6 +74,16 @@ class ScaledModel(nn.Module):
         self.network = network
         self.target_scaling = Standardizer(task.out_rep, task.targets)
 
+    @property
+    def network_dtype(self) -> torch.dtype:
+        """The dtype of the network's weights."""
+        return next(self.network.parameters()).dtype
+
+    @property
+    def raw_device(self) -> torch.device:
+        """Where values in raw units are scaled: the network's device, or the CPU if that has no float64."""
+        return self.input_scaling.mean.device
+
     def fit_scaling(self, train: Split) -> None:
         """Set both standardizers from the training samples."""
         self.input_scaling.fit(train.x)
@@ -71,11 +91,14 @@ class ScaledModel(nn.Module):
 
     def network_input(self, x: Tensor) -> Tensor:
         """What the network receives for the raw input `x`."""
-        return self.input_scaling(x).to(next(self.network.parameters()).dtype)
+        device = next(self.network.parameters()).device
+        return self.input_scaling(x).to(self.network_dtype).to(device)
 
     def forward(self, x: Tensor) -> Tensor:
-        """(..., in_rep.size) → (..., out_rep.size), in the dtype of a floating-point `x`."""
+        """(..., in_rep.size) → (..., out_rep.size), on the device of `x`, and in its dtype if that is a float."""
         if x.shape[-1] != self.in_rep.size:
             raise ValueError(f"Received {x.shape[-1]} features, expected {self.in_rep.size}: see `inputs`.")
         y = self.target_scaling.inverse(self.network(self.network_input(x)))
-        return y.to(x.dtype) if x.is_floating_point() else y
+        if x.is_floating_point():
+            y = y.to(x.dtype)
+        return y.to(x.device)
