@@ -36,7 +36,7 @@ hydra:
         eqlayers task=table task.spec=FILE.yaml       train on your own CSV file
         eqlayers check FILE.yaml                      test its symmetries against its data
         eqlayers predict RUN FILE.csv [-o OUT.csv]    predict with a finished run
-        eqlayers resume RUN                           continue a run that was stopped
+        eqlayers resume RUN                           continue an unfinished run
 
       == Groups ==
       $APP_CONFIG_GROUPS

@@ -1,4 +1,4 @@
-"""Shuffled, optionally augmented training batches that are the same after a restart."""
+"""What Lightning iterates over: shuffled training batches that are the same after a restart, and validation."""
 
 import math
 from collections.abc import Iterator
@@ -6,11 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from lightning import Trainer
-from torch import Tensor
 
 from .tasks import Split, Task
 
 POOL_SIZE, FACTORS = 64, 3
+
+# Inputs and targets as float64 arrays. Lightning would cast tensors to the trainer's precision before they are
+# standardized, and 1000 ± 1 in bfloat16 is 1000.
+RawBatch = tuple[np.ndarray, np.ndarray]
 
 
 class Augmentation:
@@ -53,7 +56,7 @@ class Batches:
     def __len__(self) -> int:
         return self.steps
 
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def __iter__(self) -> Iterator[RawBatch]:
         # All randomness of an epoch, dropout's too, follows from the seed and the step at which it starts.
         # That is why a resumed run needs no saved generator state.
         trainer, count = self.trainer, len(self.samples.x)
@@ -63,5 +66,21 @@ class Batches:
         order = np.concatenate([rng.permutation(count) for _ in range(math.ceil(needed / count))])[:needed]
         for rows in torch.from_numpy(order.reshape(self.steps, -1, self.share)[:, trainer.global_rank]):
             batch = Split(self.samples.x[rows], self.samples.y[rows])
-            x, y = self.augmentation(batch) if self.augmentation else batch
-            yield x, y
+            yield _raw(self.augmentation(batch) if self.augmentation else batch)
+
+
+class WholeSplit:
+    """All samples as one batch. Under DDP every process sees them all, so that none is counted twice."""
+
+    def __init__(self, samples: Split) -> None:
+        self.samples = samples
+
+    def __len__(self) -> int:
+        return 1
+
+    def __iter__(self) -> Iterator[RawBatch]:
+        yield _raw(self.samples)
+
+
+def _raw(samples: Split) -> RawBatch:
+    return samples.x.double().numpy(), samples.y.double().numpy()

@@ -7,7 +7,9 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,10 @@ import hydra
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import CompactHydraException
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
-from .errors import InputError
+from .errors import InputError, UnfinishedRunWarning
+from .files import make_folder, print_bytes, print_text, write_whole
 
 _OVERRIDE = re.compile(r"~|\+{0,2}[\w.@][\w./@-]*=")
 _PATH_OVERRIDE = re.compile(r"(task\.spec|task\.file|hydra\.run\.dir|hydra\.sweep\.dir)=(?!null$)([^'\",][^,]*)")
@@ -76,17 +79,43 @@ def _job(cfg: DictConfig) -> Any:
 
 
 class ProtectSweep(Callback):
-    """Stops a sweep before Hydra replaces the `multirun.yaml` of an earlier one."""
+    """Goes ahead of Hydra's own writing, which would replace an earlier sweep's file or fail with a traceback.
+
+    Hydra turns a callback's exceptions into warnings, so these methods exit.
+    """
+
+    def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
+        # A folder named by `${hydra:...}` is not known yet.
+        folder = OmegaConf.select(config, "hydra.run.dir", throw_on_resolution_failure=False)
+        if folder is not None:
+            with _exiting_on_input_error():
+                make_folder(Path(str(folder)))
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        folder = Path(config.hydra.sweep.dir)
-        if (folder / "multirun.yaml").exists() and not config.resume:
-            sys.exit(f"{folder} already holds a sweep. Choose another hydra.sweep.dir, or add resume=true.")
+        folder = Path(str(config.hydra.sweep.dir))
+        with _exiting_on_input_error():
+            make_folder(folder)
+            if (folder / "multirun.yaml").exists() and not config.resume:
+                raise InputError(f"{folder} already holds a sweep. Choose another hydra.sweep.dir, or add resume=true.")
+            write_whole(folder / "multirun.yaml", OmegaConf.to_yaml(config).encode())
+
+
+@contextmanager
+def _exiting_on_input_error() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        sys.exit(str(error))
 
 
 def _resume(run: Path) -> None:
-    if not (run / "config.yaml").is_file():
-        raise InputError(f"{run} has no config.yaml. Expected the folder of a run.")
+    from .checkpoint import FILE_NAME, read_checkpoint
+    from .run import CONFIG, write_config
+
+    if not (run / CONFIG).is_file():
+        if not (run / FILE_NAME).is_file():
+            raise InputError(f"{run} has no {CONFIG} and no {FILE_NAME}. Expected the folder of a run.")
+        write_config(run, read_checkpoint(run / FILE_NAME)["eqlayers"]["config"])
     folder = _quoted(str(run.absolute()))
     hydra_settings = ["hydra.output_subdir=null", "hydra/job_logging=none", f"hydra.run.dir={folder}"]
     _launch([f"--config-path={run.absolute()}", "resume=true", *hydra_settings])
@@ -96,22 +125,23 @@ def _predict(run: Path, file: Path, output: Path | None, decimal: str | None, en
     from .checkpoint import load_model
     from .prediction import predictions_as_csv
 
-    content = predictions_as_csv(load_model(run), file, decimal, encoding).encode("utf-8")
+    with warnings.catch_warnings(record=True) as notices:
+        warnings.simplefilter("always", UnfinishedRunWarning)
+        model = load_model(run)
+    for notice in notices:
+        print(f"Warning: {notice.message}", file=sys.stderr)
+    content = predictions_as_csv(model, file, decimal, encoding).encode("utf-8")
     if output is None:
-        sys.stdout.buffer.write(content)
-        return
-    try:
-        with output.open("xb") as stream:
-            stream.write(content)
-    except OSError as error:
-        raise InputError(f"Cannot write {output}: {error.strerror}. Choose another --output.") from error
+        print_bytes(content)
+    else:
+        write_whole(output, content, replace=False)
 
 
 def _check(spec: Path) -> None:
     from .symmetry_check import check_symmetries, report
 
     findings = check_symmetries(spec)
-    print(report(findings))
+    print_text(report(findings))
     if any(finding.verdict == "contradicted" for finding in findings):
         sys.exit(1)
 

@@ -1,4 +1,4 @@
-"""The error that the `eqlayers` command reports without a traceback."""
+"""The error and the warning that the `eqlayers` command reports without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class InputError(ValueError):
     """Something the user can put right: a file, an option or a combination of options."""
+
+
+class UnfinishedRunWarning(UserWarning):
+    """A model was loaded from a run that was interrupted, or is still training."""
 
 
 def suggestion(received: str, known: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """One job of the Hydra application: check the combination, open the run, and call the study."""
 
+import logging
 import os
 import sys
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from hydra.utils import to_absolute_path
+from lightning import Trainer
+from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from omegaconf import DictConfig
 
@@ -26,8 +29,14 @@ def run_job(cfg: DictConfig) -> Any:
     config = to_plain(cfg)
     study = bind("study", config["study"])
     hydra = HydraConfig.get()
-    _refuse_conflicts(cfg, is_training=study.func is train, is_sweep=hydra.mode == RunMode.MULTIRUN)
-    with open_run(Path(hydra.runtime.output_dir), config) as run:
+    trainer = make_trainer(cfg, logger=False)
+    _refuse_conflicts(cfg, trainer, is_training=study.func is train, is_sweep=hydra.mode == RunMode.MULTIRUN)
+    # Lightning's loggers go by this rank. On import it comes from variables such as SLURM_PROCID, which
+    # are also set for a process that trains alone.
+    rank_zero_only.rank = trainer.global_rank  # type: ignore[attr-defined]
+    # On a full disk, each line that wandb fails to add to its debug log would print a traceback.
+    logging.raiseExceptions = False
+    with open_run(Path(hydra.runtime.output_dir), config, is_main=trainer.is_global_zero) as run:
         try:
             return study(cfg, run)
         except SIGTERMException:
@@ -35,12 +44,17 @@ def run_job(cfg: DictConfig) -> Any:
             sys.exit(f"Terminated before the end. The run's folder is {run.folder}")
 
 
-def _refuse_conflicts(cfg: DictConfig, is_training: bool, is_sweep: bool) -> None:
+def _refuse_conflicts(cfg: DictConfig, trainer: Trainer, is_training: bool, is_sweep: bool) -> None:
     if not isinstance(cfg.resume, bool):
         raise InputError(f"resume={cfg.resume}: expected true or false. To continue a run: eqlayers resume FOLDER")
     if cfg.resume and not is_training:
         raise InputError("A study keeps no checkpoint, so it cannot be resumed. Start it again.")
-    trainer = make_trainer(cfg, logger=False)
+    if trainer.global_rank >= trainer.world_size:
+        raise InputError(
+            f"The environment gives this process rank {trainer.global_rank}, but the trainer has a world size of "
+            f"{trainer.world_size}. Set trainer.devices and trainer.num_nodes to match the launcher, or use "
+            "trainer.strategy=auto with one device."
+        )
     if trainer.world_size == 1:
         return
     if not is_training:

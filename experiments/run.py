@@ -2,31 +2,32 @@
 
 import json
 import math
-import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 from lightning.pytorch.loggers import Logger, WandbLogger
-from lightning.pytorch.utilities import rank_zero_only
 from omegaconf import OmegaConf
 
 from .checkpoint import FILE_NAME as CHECKPOINT
 from .errors import InputError
+from .files import make_folder, reporting_disk_errors, write_whole
 from .options import build, to_plain
 
 CONFIG, METRICS = "config.yaml", "metrics.json"
+LOGGER_FOLDERS = {"wandb", "logs"}
+# These have no bearing on the result, so a resumed run may differ in them.
+FREE_OPTIONS = {"resume", "logger"}
 
 
 class Run:
     """Where a training or a study puts its results. Under DDP, only the main process writes."""
 
-    def __init__(self, folder: Path, config: dict[str, Any]) -> None:
-        self.folder, self.config = folder, config
-        self.is_main = getattr(rank_zero_only, "rank", 0) == 0 and os.environ.get("NODE_RANK", "0") == "0"
+    def __init__(self, folder: Path, config: dict[str, Any], is_main: bool = True) -> None:
+        self.folder, self.config, self.is_main = folder, config, is_main
 
     @cached_property
     def logger(self) -> Logger | None:
@@ -37,14 +38,14 @@ class Run:
         logger.log_hyperparams(self.config)
         return logger
 
-    def write_metrics(self, metrics: Mapping[str, float]) -> None:
+    def write_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         """Write the flat `metrics.json`, in which NaN and infinity are null, and log the same figures."""
         if not self.is_main:
             return
         finite = {name: float(value) if math.isfinite(value) else None for name, value in metrics.items()}
-        (self.folder / METRICS).write_text(json.dumps(finite, indent=2) + "\n", encoding="utf-8")
+        write_whole(self.folder / METRICS, f"{json.dumps(finite, indent=2)}\n".encode())
         if self.logger:
-            self.logger.log_metrics(dict(metrics))
+            self.logger.log_metrics(dict(metrics), step)
 
     def close(self, succeeded: bool) -> None:
         """Close the logger. A wandb run left open would swallow the next job of a sweep."""
@@ -55,40 +56,48 @@ class Run:
 
 
 @contextmanager
-def open_run(folder: Path, config: dict[str, Any]) -> Iterator[Run]:
+def open_run(folder: Path, config: dict[str, Any], is_main: bool = True) -> Iterator[Run]:
     """Claim `folder` for this run, write its config, and close its logger at the end.
 
     A folder that holds another run is refused, unless `resume` is set and the configs agree.
     """
-    run = Run(folder, config)
-    if not run.is_main:
+    run = Run(folder, config, is_main)
+    if not is_main:
         yield run
         return
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout as error:
-        raise InputError(f"Another run is writing to {folder}. Choose another hydra.run.dir.") from error
-    with lock:
+    make_folder(folder)
+    with reporting_disk_errors(folder), _locked(folder):
         before = set(folder.iterdir())
         _claim(folder, config)
         succeeded = False
         try:
             yield run
             succeeded = True
-        except InputError:
+        except (InputError, OSError):
             # A run that was refused before it had any result leaves the folder free for the next try.
-            if {path.name for path in set(folder.iterdir()) - before} - {"wandb"} == {CONFIG}:
+            if {path.name for path in set(folder.iterdir()) - before} - LOGGER_FOLDERS == {CONFIG}:
                 (folder / CONFIG).unlink()
             raise
         finally:
             run.close(succeeded)
 
 
+def write_config(folder: Path, config: dict[str, Any]) -> None:
+    """Write the run's `config.yaml`."""
+    write_whole(folder / CONFIG, OmegaConf.to_yaml(config).encode())
+
+
+def _locked(folder: Path) -> AbstractContextManager[Any]:
+    try:
+        return FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout as error:
+        raise InputError(f"Another run is writing to {folder}. Choose another hydra.run.dir.") from error
+
+
 def _claim(folder: Path, config: dict[str, Any]) -> None:
     taken = [name for name in (CONFIG, CHECKPOINT, METRICS) if (folder / name).exists()]
     if not taken:
-        OmegaConf.save(OmegaConf.create(config), folder / CONFIG)
+        write_config(folder, config)
         return
     if not config["resume"] or CONFIG not in taken:
         raise InputError(
@@ -96,7 +105,7 @@ def _claim(folder: Path, config: dict[str, Any]) -> None:
             "`eqlayers resume FOLDER`."
         )
     saved = to_plain(OmegaConf.load(folder / CONFIG))
-    changed = [key for key in {**saved, **config} if key != "resume" and saved.get(key) != config.get(key)]
+    changed = [key for key in {**saved, **config} if key not in FREE_OPTIONS and saved.get(key) != config.get(key)]
     if changed:
         raise InputError(
             f"The run in {folder} had other options for {', '.join(changed)}. "

@@ -1,6 +1,8 @@
+import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +21,28 @@ symmetries:
     y: -y
     turn: -turn
     heavier: {L: R, R: L}
+"""
+
+INTERRUPTER = """\
+import pathlib, lightning
+
+class Interrupt(lightning.Callback):
+    def __init__(self, step):
+        self.step = step
+
+    def on_train_batch_end(self, trainer, *_):
+        if trainer.global_step == self.step:
+            self.once(trainer)
+
+    def on_train_end(self, trainer, _):
+        if self.step == "end":
+            self.once(trainer)
+
+    def once(self, trainer):
+        mark = pathlib.Path(trainer.default_root_dir, "interrupted")
+        if not mark.exists():
+            mark.touch()
+            raise SystemExit("Interrupted")
 """
 
 
@@ -52,6 +76,24 @@ def refusal(capsys):
         return message
 
     return run
+
+
+@pytest.fixture
+def interrupted(refusal):
+    """Starts a run in the folder `run`, and breaks it off at a step, or at "end" just after its last epoch."""
+    Path("interrupter.py").write_text(INTERRUPTER)
+
+    def run(step, *arguments):
+        interrupt = f"+callbacks.interrupt={{_target_:interrupter.Interrupt,step:{step}}}"
+        assert "Interrupted" in refusal(*arguments, interrupt, "hydra.run.dir=run")
+
+    return run
+
+
+@pytest.fixture
+def metrics():
+    """Reads the `metrics.json` of a folder."""
+    return lambda folder="run": json.loads(Path(folder, "metrics.json").read_text())
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """What needs real processes: a kill, DDP, and the submitit launcher."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -19,11 +18,7 @@ class Killer(lightning.Callback):
 """
 
 
-def metrics(folder):
-    return json.loads(Path(folder, "metrics.json").read_text())
-
-
-def test_a_killed_run_resumes_to_the_uninterrupted_result(tiny, command):
+def test_a_killed_run_resumes_to_the_uninterrupted_result(tiny, command, metrics):
     Path("killer.py").write_text(KILLER)
     options = [*tiny, "trainer.max_epochs=5", "batch_size=32", "model.dropout=0.1", "augment=true"]
     killed = command(*options, "+callbacks.killer._target_=killer.Killer", "hydra.run.dir=é (1)")
@@ -36,7 +31,7 @@ def test_a_killed_run_resumes_to_the_uninterrupted_result(tiny, command):
     assert metrics("é (1)") == expected
 
 
-def test_a_run_that_is_told_to_stop_fails_and_can_be_resumed(tiny, refusal):
+def test_a_run_that_is_told_to_stop_fails_and_can_be_resumed(tiny, refusal, metrics):
     # Lightning's handler of the signal sets this flag.
     Path("stopper.py").write_text(
         KILLER.replace("== 8", "== 2").replace("os._exit(9)", "trainer._signal_connector.received_sigterm = True")
@@ -54,10 +49,12 @@ def test_resuming_on_changed_data_is_refused(robot, refusal):
     assert "data has changed" in refusal("resume", "run")
 
 
-def test_two_ddp_processes_make_one_run_with_the_result_of_one_process(tiny, command):
-    options = [*tiny, "model.storage=dense", "optimizer=sgd"]
+def test_two_ddp_processes_make_one_run_with_the_result_of_one_process(tiny, command, metrics):
+    average = "+callbacks.average={_target_:lightning.pytorch.callbacks.EMAWeightAveraging,decay:0.5}"
+    rates = "+callbacks.rates._target_=lightning.pytorch.callbacks.LearningRateMonitor"
+    options = [*tiny, "model.storage=dense", "optimizer=sgd", average]
     Path("own").mkdir()
-    done = command(*options, "trainer=ddp", "logger=wandb", "--config-dir", "own")
+    done = command(*options, rates, "trainer=ddp", "logger=wandb", "--config-dir", "own")
     assert done.returncode == 0, done.stderr
     (folder,) = Path("outputs").glob("*/*")
     assert len(list(folder.glob("wandb/offline-run-*"))) == 1
@@ -66,7 +63,7 @@ def test_two_ddp_processes_make_one_run_with_the_result_of_one_process(tiny, com
     assert metrics(folder)["test/equivariance_error"] < 1e-5
 
 
-def test_a_sweep_runs_through_the_submitit_launcher(tiny):
+def test_a_sweep_runs_through_the_submitit_launcher(tiny, metrics):
     main(["--multirun", "hydra/launcher=submitit_local", *tiny, "seed=3", "hydra.sweep.dir=sweep"])
     expected = fit(configure(*tiny, "seed=3")).metrics["test/mse"]
     assert metrics("sweep/0")["test/mse"] == pytest.approx(expected, rel=1e-4)
