@@ -18,7 +18,7 @@ from .files import make_folder, write_whole
 from .migration import from_format_1
 from .options import build
 from .scaling import ScaledModel
-from .tasks import Split, Task
+from .tasks import Split, Splits, Task
 
 FORMAT = 2
 FILE_NAME = "checkpoint.ckpt"
@@ -29,12 +29,11 @@ class RunCheckpoint(Checkpoint):
 
     def __init__(self, folder: Path, config: dict[str, Any], task: Task, train: Split) -> None:
         self.path = folder / FILE_NAME
-        samples = torch.cat(train, dim=1).float().numpy().tobytes()
         self.description = {
             "format": FORMAT,
             "config": config,
             "task": task.inferred,
-            "data": hashlib.sha256(samples).hexdigest(),
+            "data": _fingerprint(train),
             "finished": False,
         }
 
@@ -97,6 +96,19 @@ class CheckpointFiles(TorchCheckpointIO):
 
     def load_checkpoint(self, path: str | Path, *_: Any, **__: Any) -> dict[str, Any]:
         return read_checkpoint(Path(path))
+
+
+def load_splits(task: Task, folder: Path) -> Splits:
+    """The task's samples. A run in `folder` that began with a row's images split apart keeps that split."""
+    if task.load_by_row is not None and (folder / FILE_NAME).exists():
+        by_row = task.load_by_row()
+        if _fingerprint(by_row.train) == read_checkpoint(folder / FILE_NAME)["eqlayers"]["data"]:
+            return by_row
+    return task.load()
+
+
+def _fingerprint(train: Split) -> str:
+    return hashlib.sha256(torch.cat(train, dim=1).float().numpy().tobytes()).hexdigest()
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -121,16 +121,18 @@ def _resume(run: Path) -> None:
     _launch([f"--config-path={run.absolute()}", "resume=true", *hydra_settings])
 
 
-def _predict(run: Path, file: Path, output: Path | None, decimal: str | None, encoding: str | None) -> None:
+def _predict(
+    run: Path, file: Path, output: Path | None, decimal: str | None, encoding: str | None, sheet: str | None
+) -> None:
     from .checkpoint import load_model
-    from .prediction import predictions_as_csv
+    from .prediction import predictions_as_file
 
     with warnings.catch_warnings(record=True) as notices:
         warnings.simplefilter("always", UnfinishedRunWarning)
         model = load_model(run)
     for notice in notices:
         print(f"Warning: {notice.message}", file=sys.stderr)
-    content = predictions_as_csv(model, file, decimal, encoding).encode("utf-8")
+    content = predictions_as_file(model, file, decimal, encoding, sheet, output)
     if output is None:
         print_bytes(content)
     else:
@@ -154,12 +156,13 @@ def _parser() -> argparse.ArgumentParser:
     resume.add_argument("run", type=Path, help="the run's folder")
     resume.set_defaults(command=_resume)
 
-    predict = commands.add_parser("predict", description="Predict a run's targets for the rows of a CSV file.")
+    predict = commands.add_parser("predict", description="Predict a run's targets for the rows of a table.")
     predict.add_argument("run", type=Path, help="the run's folder, or its checkpoint file")
-    predict.add_argument("file", type=Path, help="a CSV file with the input columns")
+    predict.add_argument("file", type=Path, help="a table with the input columns: .csv, .xlsx, .parquet, ...")
     predict.add_argument("-o", "--output", type=Path, help="a new file to write (default: standard output)")
     predict.add_argument("--decimal", help="the file's decimal mark, if its numbers leave that open")
     predict.add_argument("--encoding", help="the file's encoding (default: UTF-8)")
+    predict.add_argument("--sheet", help="the workbook's sheet, if several have the input columns")
     predict.set_defaults(command=_predict)
 
     check = commands.add_parser("check", description="Test a table's declared symmetries against its data.")

@@ -23,7 +23,7 @@ import eqlayers as eq
 
 from .averaging import Averaging, find_averaging, has_average, load_average
 from .batches import Augmentation, Batches, WholeSplit
-from .checkpoint import CheckpointFiles, RunCheckpoint
+from .checkpoint import CheckpointFiles, RunCheckpoint, load_splits
 from .errors import InputError
 from .files import print_text
 from .learner import Learner
@@ -122,7 +122,7 @@ def fit(
     if not isinstance(cfg.augment, bool):
         raise InputError(f"augment={cfg.augment}: expected true or false.")
     task = task or make_task(cfg)
-    data = task.load()
+    data = load_splits(task, run.folder) if run else task.load()
     torch.manual_seed(cfg.seed)
     model = ScaledModel(build("model", to_plain(cfg.model), task) if network is None else network, task)
     model.fit_scaling(data.train)

@@ -111,3 +111,25 @@ def test_the_check_raises_no_alarm_on_lopsided_data_without_noise():
         "file: t.csv\ninputs: [a, b]\ntargets: [gap, product, one]\nsymmetries: {g: {a: b, b: a}}"
     )
     assert {finding.verdict for finding in check_symmetries("t.yaml", steps=800)} == {"consistent"}
+
+
+def test_the_command_writes_the_format_that_the_output_names():
+    rows = pd.read_csv(FIXTURES / "format_1_predictions.csv")
+    with pd.ExcelWriter("in.xlsx") as writer:
+        rows[:1].to_excel(writer, sheet_name="first", index=False)
+        rows.to_excel(writer, sheet_name="all", index=False)
+    main(["predict", str(FIXTURES / "format_1.ckpt"), "in.xlsx", "--sheet", "all", "-o", "out.parquet"])
+    np.testing.assert_allclose(pd.read_parquet("out.parquet")["turn"], rows["turn"], rtol=1e-4)
+
+
+def test_a_run_that_began_with_mirrored_rows_split_apart_resumes_on_that_split(monkeypatch):
+    x = np.random.default_rng(0).normal(size=100)
+    pd.DataFrame({"x": [*x, *-x], "y": [*x, *-x]}).to_csv("t.csv", index=False)
+    Path("t.yaml").write_text("file: t.csv\ninputs: [x]\ntargets: [y]\nsymmetries: {g: {x: -x, y: -y}}")
+    with monkeypatch.context() as patch:
+        patch.setattr("eqlayers.experiments.tasks.task.orbit_numbers", lambda rows, rep: np.arange(len(rows)))
+        main([*QUICK, "task.spec=t.yaml", "trainer.max_epochs=1"])
+    before = json.loads(Path("run/metrics.json").read_text())
+    Path("run/metrics.json").unlink()
+    main(["resume", "run"])
+    assert json.loads(Path("run/metrics.json").read_text())["test/mse"] == before["test/mse"]
