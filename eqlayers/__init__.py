@@ -6,11 +6,13 @@ from .checks import assert_equivariant, equivariance_error
 from .freezing import freeze
 from .nn.activation import EquivActivation
 from .nn.attention import EquivMultiheadAttention
+from .nn.batch_norm import EquivBatchNorm1d
 from .nn.bilinear import EquivBilinear
+from .nn.dead import DeadOutputWarning
 from .nn.dropout import EquivDropout
-from .nn.linear import DeadOutputWarning, EquivLinear
+from .nn.linear import EquivLinear
 from .nn.mlp import EquivMLP
-from .nn.normalization import EquivBatchNorm1d, EquivLayerNorm, EquivRMSNorm
+from .nn.normalization import EquivLayerNorm, EquivRMSNorm
 from .nn.pooling import InvariantPool
 from .nn.positions import EquivPositionalEmbedding, EquivRotaryEmbedding
 from .nn.storage import constrain, convert_storage, project_

@@ -3,26 +3,43 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .basis import GroupHomomorphismBasis
+from .basis.constants import NotFloatingError
+from .deviation import Deviation
 from .nn.positions import EquivPositionalEmbedding
 from .symmetry import Representation, RepresentationLike, as_representation
+from .symmetry.matrices import Array
 from .symmetry.representation import check_same_group
 
 Reps = RepresentationLike | Sequence[RepresentationLike | None] | None
 Known = tuple[Representation | None, ...]
 
 _SAMPLES = 16
+_NUDGED_ROWS = 32
+"""The rounding of an output is measured on at least so many rows, by nudging the input more than once."""
+
+
+class Measurement(NamedTuple):
+    error: float
+    tolerance: float
+    """The default for the precision of the output."""
+    is_constant: bool
+    """Whether no output depended on the inputs, so that the error says nothing."""
 
 
 def equivariance_error(
     module: Callable[..., Any], in_rep: Reps = None, out_rep: Reps = None, *, inputs: Any = None
 ) -> float:
     """The worst `|f(g x) - g f(x)| / |f(x)|` over the generators and some fixed random elements `g`.
+
+    It is taken for the whole output, and for each of its fields on that field's own scale: without its constant part,
+    and beyond the rounding that it shows. So a large output hides no fault in a small one.
 
     The module runs in its current mode, with the same random state for `x` and `g x`. Its buffers and the
     random state are left as they were. An output that is not finite gives `inf`.
@@ -41,7 +58,7 @@ def equivariance_error(
         >>> eq.equivariance_error(lambda x: 2 * x, rep, rep) < 1e-6, eq.equivariance_error(torch.relu, rep, rep) > 0.1
         (True, True)
     """
-    return measure(module, *resolve(module, in_rep, out_rep, inputs))[0]
+    return measure(module, *resolve(module, in_rep, out_rep, inputs)).error
 
 
 def assert_equivariant(
@@ -52,21 +69,28 @@ def assert_equivariant(
     inputs: Any = None,
     tolerance: float | None = None,
 ) -> None:
-    """Raise an `AssertionError` if `equivariance_error` is above the tolerance.
+    """Raise an `AssertionError` if `equivariance_error` is above the tolerance, or if the output is constant.
 
     The default leaves room for the rounding of a deep model: 1e-4 in float32, 1e-10 in float64, and 16
     units of rounding in half precision.
     """
-    error, default = measure(module, *resolve(module, in_rep, out_rep, inputs))
+    error, default, is_constant = measure(module, *resolve(module, in_rep, out_rep, inputs))
     tolerance = default if tolerance is None else tolerance
+    name = getattr(module, "__name__", type(module).__name__)
     if not error <= tolerance:
         cause = "its output is not finite" if math.isinf(error) else f"error {error:.2g} > tolerance {tolerance:.2g}"
-        name = getattr(module, "__name__", type(module).__name__)
         raise AssertionError(f"{name} is not equivariant: {cause}. equivariance_report shows the error by layer.")
+    if is_constant:
+        raise AssertionError(
+            f"The output of {name} is zero, constant or empty on these inputs, so nothing was tested. Give it weights "
+            "that are not zero, and inputs that vary."
+        )
 
 
 def declared(module: Any) -> tuple[Any, Any]:
     """The input and output representations that a module, or a stack of modules, says it has."""
+    if isinstance(module, GroupHomomorphismBasis):  # Its representations are those of the matrices that it returns.
+        return None, None
     if hasattr(module, "in_rep"):
         return getattr(module, "input_reps", module.in_rep), getattr(module, "out_rep", None)
     stack = module.layers if isinstance(module, nn.TransformerEncoder | nn.TransformerDecoder) else module
@@ -108,7 +132,8 @@ def _random_inputs(module: Any, reps: Known) -> tuple[Tensor, ...]:
     if None in reps:
         raise ValueError("An input that has no representation cannot be made up. Pass all of them as `inputs`.")
     modules = _modules(module)
-    held = (t for m in modules for t in (*m.parameters(False), *m.buffers(False), getattr(m, "_template", None)))
+    held = [t for m in modules for t in (*m.parameters(False), *m.buffers(False))]
+    held += [getattr(m, "_template", None) for m in modules]  # type: ignore[misc]
     like = next((t for t in held if t is not None and t.is_floating_point()), torch.empty(0))
     rows = min([_SAMPLES] + [m.max_len for m in modules if isinstance(m, EquivPositionalEmbedding)])
     random = torch.Generator().manual_seed(0)
@@ -132,31 +157,52 @@ def undisturbed(function: Any, arguments: Sequence[Any]) -> Iterator[None]:
 
 def measure(
     function: Callable[..., Any], ins: Known, outs: Known, arguments: Sequence[Any], **keywords: Any
-) -> tuple[float, float]:
-    """The error, and the default tolerance for the precision of the output."""
+) -> Measurement:
     reps = [rep for rep in (*ins, *outs) if rep is not None]
     check_same_group(*reps)
+    ins = (*ins, *[None] * len(arguments))
 
-    def run(probe: int | None) -> list[Tensor | None]:
-        moved = [_act(x, rep, probe, "input") for x, rep in zip(arguments, (*ins, *[None] * len(arguments)))]
+    def run(given: Sequence[Any]) -> list[Tensor | None]:
         with undisturbed(function, arguments):
-            result = function(*moved, **keywords)
+            result = function(*given, **keywords)
         results = result if isinstance(result, tuple | list) else [result]
         if not isinstance(results[0], Tensor) or not all(y is None or isinstance(y, Tensor) for y in results):
             raise TypeError(f"Expected a tensor or a tuple of tensors as output, got {type(result).__name__}.")
-        return [None if y is None else y.detach() for y in results]
+        return [None if y is None else y.detach().clone() for y in results]
 
-    reference = run(None)
-    errors = [0.0]
-    for probe in range(len(reps[0].symmetry.probes)):
-        for before, after, rep in zip(reference, run(probe), (*outs, *[None] * len(reference))):
-            if before is not None and after is not None:
-                expected, actual = _act(before.cpu().double(), rep, probe, "output"), after.cpu().double()
-                scale = max(float(expected.norm()), float(actual.norm()), 1e-300)
-                errors.append(float((actual - expected).norm()) / scale)
-    eps = max((torch.finfo(y.dtype).eps for y in reference if y is not None and y.is_floating_point()), default=0)
-    tolerance = 1e-10 if eps < 1e-10 else max(1e-4, 16 * eps)
-    return max(errors) if all(map(math.isfinite, errors)) else math.inf, tolerance
+    def run_moved(probe: int | None) -> list[Tensor | None]:
+        return run([_moved(x, rep, probe) for x, rep in zip(arguments, ins)])
+
+    def run_nudged(seed: int, step: float) -> list[Tensor | None]:
+        random = np.random.default_rng(seed)
+        return run([fresh(x) if rep is None else _nudged(x, random, step) for x, rep in zip(arguments, ins)])
+
+    reference = run_moved(None)
+    out_eps = _coarsest(reference)
+    eps = max(out_eps, _coarsest([*arguments, *(p for m in _modules(function) for p in m.parameters(False))]))
+    step = math.sqrt(eps or torch.finfo(torch.float64).eps) / 2  # Its square is below the last digit.
+    rows = max(cast(Tensor, reference[0]).shape[:-1].numel(), 1)
+    nudged = [(run_nudged(seed, step), run_nudged(seed, -step)) for seed in range(math.ceil(_NUDGED_ROWS / rows))]
+    moved = [run_moved(probe) for probe in range(len(reps[0].symmetry.probes))]
+    errors, is_constant = [0.0], True
+    for k, (output, rep) in enumerate(zip(reference, (*outs, *[None] * len(reference)))):
+        if output is None:
+            continue
+        _check_width(output, rep, "output")
+        if output.numel():
+            values = _values(output)
+            with np.errstate(all="ignore"):  # An output that is not finite is reported as such.
+                pairs = [(_values(up[k]), _values(down[k])) for up, down in nudged]
+                deviation = Deviation(rep, values, pairs, step, eps)
+                errors += [deviation.error(_values(y[k]), _act(values, rep, probe)) for probe, y in enumerate(moved)]
+            is_constant &= deviation.is_constant
+    error = max(errors) if all(map(math.isfinite, errors)) else math.inf
+    return Measurement(error, 1e-10 if out_eps < 1e-10 else max(1e-4, 16 * out_eps), is_constant)
+
+
+def _coarsest(values: Sequence[Any]) -> float:
+    """The largest relative size of a last digit among the floating-point tensors."""
+    return max((torch.finfo(x.dtype).eps for x in values if isinstance(x, Tensor) and x.is_floating_point()), default=0)
 
 
 def fresh(x: Any) -> Any:
@@ -164,14 +210,39 @@ def fresh(x: Any) -> Any:
     return x.detach().requires_grad_(x.requires_grad).clone() if isinstance(x, Tensor) else x
 
 
-def _act(x: Any, rep: Representation | None, probe: int | None, what: str) -> Any:
-    """A new tensor, moved by the group's probe of that number, so a module that writes to it harms nothing."""
-    if not isinstance(x, Tensor):
-        return x
+def _values(x: Any) -> Array:
+    return x.detach().cpu().double().numpy()
+
+
+def _like(values: Array, x: Tensor) -> Tensor:
+    """A new tensor, so that a module that writes to it harms nothing."""
+    return fresh(torch.from_numpy(values).to(x.dtype).to(x.device).requires_grad_(x.requires_grad))
+
+
+def _check_width(x: Tensor, rep: Representation | None, what: str) -> None:
     if rep is not None and x.shape[-1:] != (rep.size,):
         raise ValueError(f"The {what} has shape {tuple(x.shape)}, but {rep} has size {rep.size}.")
-    if rep is None or probe is None:
+
+
+def _act(values: Array, rep: Representation | None, probe: int) -> Array:
+    return values if rep is None else rep.transform([field.images[probe] for field in rep.fields], values)
+
+
+def _moved(x: Any, rep: Representation | None, probe: int | None) -> Any:
+    """An input, moved by the group's probe of that number."""
+    if not isinstance(x, Tensor) or rep is None:
         return fresh(x)
-    with np.errstate(invalid="ignore"):  # An output that is not finite is reported as such.
-        moved = rep.transform([field.images[probe] for field in rep.fields], x.detach().cpu().double().numpy())
-    return fresh(torch.from_numpy(moved).to(x).requires_grad_(x.requires_grad))
+    _check_width(x, rep, "input")
+    if not (x.is_floating_point() or all(field.is_signed_permutation for field in rep.fields)):
+        raise NotFloatingError(f"{rep} turns numbers into fractions, so the check expects an input", x.dtype)
+    return fresh(x) if probe is None else _like(_act(_values(x), rep, probe), x)
+
+
+def _nudged(x: Any, random: np.random.Generator, step: float) -> Any:
+    """An input, changed at random by a share of its spread. Zeros and signs stay."""
+    if not (isinstance(x, Tensor) and x.is_floating_point() and x.numel()):
+        return fresh(x)
+    values = _values(x)
+    spread = values.reshape(-1, values.shape[-1]).std(0)
+    sizes = np.where(spread > 0, np.minimum(np.abs(values), spread), np.abs(values))
+    return _like(values + step * sizes * random.standard_normal(values.shape), x)

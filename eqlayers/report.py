@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from .basis import GroupHomomorphismBasis
 from .checks import Known, Reps, as_known, declared, fresh, measure, resolve, undisturbed
 from .symmetry import Representation
 
@@ -85,7 +86,7 @@ def equivariance_report(
         known[id(call.output)] = call_outs[0]
         error, is_broken = None, False
         if call_ins and call_ins[0] is not None and call_outs[0] is not None:
-            error, default = measure(call.module, call_ins, call_outs, call.copies, **call.keywords)
+            error, default, _ = measure(call.module, call_ins, call_outs, call.copies, **call.keywords)
             is_broken = not error <= (default if tolerance is None else tolerance)
         rows.append(Row(call.name, type(call.module).__name__, error, is_broken))
     return EquivarianceReport(rows)
@@ -127,6 +128,8 @@ def _record_calls(model: nn.Module, arguments: tuple[Any, ...]) -> list[_Call]:
     handles = []
     try:
         for name, module in model.named_modules():
+            if isinstance(module, GroupHomomorphismBasis):  # It makes weights, and never sees a feature.
+                continue
             handles.append(module.register_forward_pre_hook(before, with_kwargs=True))
             handles.append(module.register_forward_hook(partial(after, name)))
         with undisturbed(model, arguments):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
-from zoo import MODULES, build, group, layer_rep
+from zoo import MODULES, ReadsWeights, build, group, layer_rep, randomize
 
 import eqlayers as eq
 
@@ -81,3 +81,71 @@ def test_the_report_points_at_the_first_broken_layer():
     assert eq.equivariance_report(in_place).first_broken == "1"
     mismatched = nn.Sequential(eq.EquivLinear(rep, rep), eq.EquivLinear(rep[::-1], rep))
     assert eq.equivariance_report(mismatched).first_broken == "1"
+
+
+O3 = group("O3")
+V, S = O3.standard_representation, O3.trivial_representation
+
+
+@pytest.mark.parametrize("rows", [1, 16])
+@pytest.mark.parametrize(
+    "broken",
+    [
+        lambda x: torch.cat([x.relu(), 1e5 + x.norm(dim=1, keepdim=True)], 1),
+        lambda x: torch.cat([x.relu(), 1e9 * x.norm(dim=1, keepdim=True)], 1),
+        lambda x: torch.cat([1e-9 * x.relu(), x.norm(dim=1, keepdim=True)], 1),
+        lambda x: torch.cat([x, 1e5 + x[:, :1]], 1),
+    ],
+)
+def test_a_large_output_hides_no_fault(broken, rows):
+    assert eq.equivariance_error(broken, V, V + S, inputs=torch.randn(rows, 3)) > 0.3
+
+
+@pytest.mark.parametrize("rows", [1, 2, 16])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    "right",
+    [
+        lambda x: torch.cat([x, 1e5 + x.norm(dim=1, keepdim=True)], 1),
+        lambda x: torch.cat([x, 1e5 + 0 * x[:, :1]], 1),
+        lambda x: torch.cat([x, (x / x.norm(dim=1, keepdim=True)).square().sum(1, keepdim=True)], 1),
+        lambda x: torch.cat([(1.7 * x + 0.3 * x) - 2 * x, x.norm(dim=1, keepdim=True)], 1),
+    ],
+)
+def test_rounding_raises_no_false_alarm(right, dtype, rows):
+    eq.assert_equivariant(right, V, V + S, inputs=torch.randn(rows, 3, dtype=dtype))
+
+
+def test_outputs_that_are_nothing_but_rounding_raise_no_false_alarm():
+    with pytest.warns(eq.DeadOutputWarning):
+        model = eq.EquivMLP(V, 20 * S + 20 * O3.pseudovector_representation, [128, 128])
+    assert model(torch.randn(4, 3))[:, 20:].any()
+    assert eq.equivariance_error(randomize(model)) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs"),
+    [
+        (lambda x: 0 * x[:, :1], None),
+        (lambda x: 1 + 0 * x[:, :1], None),
+        (lambda x: x[:, :1], torch.zeros(4, 3)),
+        (lambda x: x[:, :1], torch.zeros(0, 3)),
+    ],
+)
+def test_a_constant_output_tests_nothing(function, inputs):
+    assert eq.equivariance_error(function, V, S, inputs=inputs) == 0
+    with pytest.raises(AssertionError, match="nothing was tested"):
+        eq.assert_equivariant(function, V, S, inputs=inputs)
+
+
+def test_integer_input_is_moved_exactly_or_refused():
+    rep, x = group("S4").standard_representation, torch.arange(8).view(2, 4)
+    assert eq.equivariance_error(lambda x: x.float(), rep, rep, inputs=x) == 0
+    with pytest.raises(TypeError, match="floating-point"):
+        eq.equivariance_error(lambda x: x.float(), V, V, inputs=x[:, :3])
+
+
+@pytest.mark.parametrize("storage", ["coefficients", "dense"])
+def test_the_report_clears_a_module_that_reads_weights(storage):
+    report = eq.equivariance_report(ReadsWeights(layer_rep("mixed"), storage))
+    assert report.first_broken is None and report.rows[-1].error < 1e-5

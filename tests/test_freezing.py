@@ -1,3 +1,5 @@
+import copy
+import pickle
 import subprocess
 import sys
 
@@ -5,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
-from zoo import group, layer_rep, randomize
+from zoo import ReadsWeights, group, layer_rep, randomize, relative
 
 import eqlayers as eq
 
@@ -65,3 +67,47 @@ def test_a_subclass_with_its_own_forward_is_refused():
 def test_a_frozen_layer_does_not_drop_extra_columns():
     with pytest.raises(RuntimeError):
         eq.freeze(eq.EquivActivation(layer_rep("O3")))(torch.randn(2, 20))
+
+
+@pytest.mark.parametrize("storage", ["coefficients", "dense"])
+@pytest.mark.parametrize("name", ["regular", "O3", "S30"])
+def test_a_module_may_read_weights_and_call_a_basis(name, storage):
+    model = randomize(ReadsWeights(layer_rep(name), storage))
+    saved = pickle.dumps(eq.freeze(model))
+    assert b"eqlayers" not in saved
+    x = torch.randn(3, 5, model.in_rep.size)
+    assert relative(copy.deepcopy(pickle.loads(saved)).double()(x.double()), model(x)) < 1e-3
+
+
+def test_a_wide_layer_that_is_read_has_its_weight():
+    model, x = ReadsWeights(layer_rep("regular")), torch.randn(3, 32)
+    model.mlp = wide_mlp(layer_rep("regular"))
+    frozen = eq.freeze(model)
+    assert (
+        relative(frozen(x), model(x)) < 1e-5 and relative(frozen.mlp.layers[2].weight, model.mlp.layers[2].weight) == 0
+    )
+
+
+def test_hooks_are_kept():
+    layer, x = eq.EquivLinear(layer_rep("O3"), layer_rep("O3")), torch.randn(3, 14)
+    assert type(eq.freeze(layer)) is nn.Linear
+    layer.register_forward_hook(lambda module, inputs, output: 2 * output)
+    assert_close(eq.freeze(layer)(x), layer(x))
+
+
+class Policy(nn.Module):
+    def __init__(self, rep):
+        super().__init__()
+        self.body, self.head = eq.EquivMLP(rep, rep, [16, 16], norm="layer"), eq.EquivLinear(rep, rep)
+
+    def forward(self, x):
+        return self.head(self.body(x))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The TorchScript type system")
+@pytest.mark.parametrize("name", ["regular", "O3"])
+def test_a_users_frozen_module_goes_through_torchscript(name):
+    model = randomize(Policy(layer_rep(name)))
+    x = torch.randn(3, model.head.in_features)
+    for compiled in (torch.jit.trace(eq.freeze(model), x), torch.jit.script(eq.freeze(model))):
+        assert_close(compiled(x), model(x), rtol=1e-4, atol=1e-4)

@@ -152,3 +152,45 @@ def first(output):
 
 def relative(actual, expected):
     return float(((actual - expected).norm() / expected.norm()).detach())
+
+
+def fit(model, target, sizes, steps, owner=None):
+    """The fraction of the target's variance that is left unexplained on new samples."""
+    optimizer = torch.optim.Adam((owner or model).parameters(), lr=0.02)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    for _ in range(steps):
+        inputs = [torch.randn(256, size) for size in sizes]
+        loss = (model(*inputs) - target(*inputs)).square().mean() / target(*inputs).var()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        schedule.step()
+    return loss.item()
+
+
+def stored_error(layer):
+    """The equivariance error of a dense layer's parameters as they are stored."""
+    parameters = [parameter.detach().clone() for parameter in layer.parameters()]
+    x = torch.randn(16, layer.in_features).to(parameters[0])
+    return eq.equivariance_error(
+        lambda x: torch.nn.functional.linear(x, *parameters), layer.in_rep, layer.out_rep, inputs=x
+    )
+
+
+class ReadsWeights(torch.nn.Module):
+    """A user's module that uses its layers in every way but calling them."""
+
+    def __init__(self, rep, storage="coefficients"):
+        super().__init__()
+        self.in_rep = self.out_rep = rep
+        self.layer = eq.EquivLinear(rep, rep, storage=storage)
+        self.mlp = eq.EquivMLP(rep, rep, [16], storage=storage)
+        self.basis = eq.GroupHomomorphismBasis(rep, rep)
+        self.theta = torch.nn.Parameter(self.basis.initialize_params())
+
+    def forward(self, x):
+        x = torch.nn.functional.linear(x, self.layer.weight, self.layer.bias) / self.layer.in_features**0.5
+        x = x + self.mlp(x) + self.mlp.layers[:2](x) @ self.mlp.layers[-1].weight.T
+        matrices = self.basis(x.square().mean(-1, keepdim=True).tanh() * self.theta)  # One for each sample.
+        x = (matrices @ x.unsqueeze(-1)).squeeze(-1) + self.basis.linear(x, self.theta)
+        return x @ self.layer.basis.orthogonal_projection(self.layer.weight.square())

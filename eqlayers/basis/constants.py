@@ -12,6 +12,14 @@ from ..symmetry.matrices import Array
 Device = torch.device | str | int | None
 
 
+class NotFloatingError(TypeError, RuntimeError):
+    """A tensor of integers, booleans or complex numbers. torch's own layers raise a `RuntimeError` for these."""
+
+    def __init__(self, subject: str, dtype: torch.dtype | None = None) -> None:
+        ending = "" if dtype is None else f" of a real floating-point dtype, got {dtype}. Convert it, as by `.float()`."
+        super().__init__(subject + ending)
+
+
 class Constant:
     """A float64 or integer master on the CPU, and a working copy of it.
 
@@ -25,7 +33,11 @@ class Constant:
         self.is_index = not self.master.is_floating_point()
 
     def cast(self, like: Tensor) -> Tensor:
-        return self.master.to(like.device) if self.is_index else self.master.to(like.device, like.dtype)
+        if self.is_index:
+            return self.master.to(like.device)
+        if not like.dtype.is_floating_point:
+            raise NotFloatingError("Expected a tensor", like.dtype)
+        return self.master.to(like.dtype).to(like.device)  # In this order, since MPS has no float64.
 
     def like(self, x: Tensor) -> Tensor:
         """The constant on the device of `x` and, unless it is an index, in its dtype."""

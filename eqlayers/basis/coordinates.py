@@ -23,9 +23,14 @@ def cut(x: Tensor, sizes: Sequence[int], dim: int) -> list[Tensor]:
     return [pieces[k] for k in range(len(sizes))]  # By index, so that `freeze` can trace it.
 
 
+def shape_with(like: Tensor, *sizes: int, replacing: int = 1) -> tuple[int, ...]:
+    """The shape of `like`, with these sizes in place of its last axes. It also serves a shape that is being traced."""
+    return like.shape[:-replacing] + sizes
+
+
 def with_last(x: Tensor, like: Tensor, size: int) -> Tensor:
     """`x` with the leading axes of `like` and a last axis of this size."""
-    return x.reshape(like.shape[:-1] + (size,))  # noqa: RUF005  (A traced shape cannot be unpacked.)
+    return x.reshape(shape_with(like, size))
 
 
 class _Shuffle:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._torch import is_exporting
 from ..symmetry import RepresentationLike, as_representation
 from ..symmetry.irreps import IrrepId
 from ..symmetry.matrices import Array, distance
@@ -16,7 +17,6 @@ from .cost import EVERY_BATCH, PRICES, block_work, dense_work, faster_batches, h
 from .initialization import initial_coefficients
 from .layout import Layout, Side
 from .matmul import affine
-from .modes import is_exporting
 from .precision import at_full_precision
 from .synthesis import plan_synthesis
 
@@ -244,5 +244,5 @@ def _describe_blocks(layout: Layout) -> dict[IrrepId, dict[str, Any]]:
 
 
 def _check_shape(x: Tensor, last: tuple[int, ...], what: str) -> None:
-    if tuple(x.shape[-len(last) :]) != last:
+    if not isinstance(x, torch.fx.Proxy) and tuple(x.shape[-len(last) :]) != last:
         raise ValueError(f"Expected {what} of shape (..., {', '.join(map(str, last))}), got {tuple(x.shape)}.")

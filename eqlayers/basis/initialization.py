@@ -27,8 +27,6 @@ def initial_coefficients(layout: Layout, scheme: str, leading: tuple[int, ...], 
     result = like.new_zeros((*leading, layout.dim), dtype=torch.promote_types(like.dtype, torch.float32))
     if like.is_meta:
         return result
-    # Where the input reaches only part of an output field, that part carries the whole field's variance.
-    boosts = [frame.field_size / max(layout.reached(frame), 1) for frame in layout.target.frames]
     for irrep_id, block in layout.blocks.items():
         values = result[..., block.span].unflatten(-1, block.shape)
         if scheme == "identity":
@@ -39,9 +37,7 @@ def initial_coefficients(layout: Layout, scheme: str, leading: tuple[int, ...], 
             values[..., rows, columns, 0] = 1
             continue
         _fill_with_unit_variance(values, scheme, block)
-        holders = layout.target.holders[irrep_id]
-        row_boosts = np.repeat([boosts[h.run] for h in holders], [h.per_field * h.copies for h in holders])
-        variances = row_boosts * variance / math.prod(block.shape[1:])
+        variances = layout.boosts(irrep_id) * variance / math.prod(block.shape[1:])
         values *= values.new_tensor(np.sqrt(variances))[:, None, None]
     return result
 

@@ -76,6 +76,16 @@ class Side:
         holders = self.holders[irrep_id]
         return np.concatenate([np.tile(self.frames[run].coordinates[:, 0], count) for run, count, _ in holders])
 
+    def copies_of(self, irrep_id: IrrepId, rows: Array) -> Array:
+        """`(samples, size)` to the components in each copy of an irrep, `(samples, multiplicity, irrep size)`."""
+        components = []
+        for run, _, _ in self.holders[irrep_id]:
+            frame = self.frames[run]
+            basis = next(part.copies for part in frame.parts if part.irrep.id == irrep_id)
+            fields = np.tensordot(rows[:, frame.coordinates], basis, 1)  # (samples, copies, per field, irrep size)
+            components.append(fields.swapaxes(1, 2).reshape(len(rows), -1, basis.shape[2]))
+        return np.concatenate(components, axis=1)
+
     def isotypic_slices(self) -> dict[IrrepId, slice]:
         slices, start = {}, 0
         for irrep in sorted(self.irreps.values(), key=lambda irrep: (not irrep.is_trivial, irrep.id)):
@@ -109,6 +119,13 @@ class Layout:
             shape = (target.multiplicity(irrep_id), source.multiplicity(irrep_id), len(irrep.units))
             self.blocks[irrep_id] = Block(irrep, shape, self.dim)
             self.dim = self.blocks[irrep_id].span.stop
+
+    def boosts(self, irrep_id: IrrepId) -> Array:
+        """For each output copy of an irrep, its variance if its field's is one: what is reached carries all of it."""
+        holders = self.target.holders[irrep_id]
+        frames = [self.target.frames[holder.run] for holder in holders]
+        boosts = [frame.field_size / self.reached(frame) for frame in frames]
+        return np.repeat(boosts, [holder.per_field * holder.copies for holder in holders])
 
     def reached(self, frame: Frame) -> int:
         """How many dimensions of one output field depend on the input."""

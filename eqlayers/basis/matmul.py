@@ -11,17 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .modes import is_transformed
+from .._torch import is_batched_gradient, is_transformed, onednn_linear
 
 WIDE = 16
 """A product whose result has fewer columns than this is slower than its transpose and a copy."""
 
 _PROCESSOR = torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cpu, "get_capabilities") else ""
-_ONEDNN_IS_FASTER = (
-    "AMD" in _PROCESSOR
-    and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-)
+_ONEDNN_IS_FASTER = "AMD" in _PROCESSOR and torch.backends.cpu.get_cpu_capability() == "AVX512"
 _MIN_SIDE, _MIN_MULTIPLICATIONS = 16, 2 * 10**6
 
 
@@ -55,13 +51,13 @@ def _plain(x: Tensor, weight: Tensor) -> Tensor:
 
 
 def _fastest(x: Tensor, weight: Tensor) -> Tensor:
-    if not (_ONEDNN_IS_FASTER and torch.backends.mkldnn.enabled):
+    if not (_ONEDNN_IS_FASTER and torch.backends.mkldnn.enabled and (multiply := onednn_linear())):
         return _plain(x, weight)
     if x.dim() == 3:
         return torch.stack([_fastest(*pair) for pair in zip(x.unbind(), weight.unbind())])
     # A weight with gaps between its rows would take oneDNN's slow reference kernel.
     weight = weight if weight.mT.is_contiguous() else weight.contiguous()
-    return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
+    return multiply(x, weight)
 
 
 class _Linear(torch.autograd.Function):
@@ -75,7 +71,7 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
         x, weight = ctx.saved_tensors
-        is_batched = is_transformed() or torch._C._functorch.is_legacy_batchedtensor(gradient)
+        is_batched = is_transformed() or is_batched_gradient(gradient)
         multiply = _plain if is_batched or torch.is_grad_enabled() else _fastest
         return (
             multiply(gradient, weight.mT) if ctx.needs_input_grad[0] else None,

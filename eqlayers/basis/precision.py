@@ -5,14 +5,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from .._torch import constant_when_compiled
+from .constants import NotFloatingError
 
+
+@constant_when_compiled
 def _float32_is_reduced(device_type: str) -> bool:
     backend = torch.backends.cuda if device_type == "cuda" else torch.backends.mkldnn
     return backend.matmul.fp32_precision not in ("ieee", "none")
-
-
-# What `torch.compiler.assume_constant_result` does, without the second that importing the compiler takes.
-_float32_is_reduced._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def matmul_is_reduced(x: Tensor) -> bool:
@@ -23,8 +23,10 @@ def matmul_is_reduced(x: Tensor) -> bool:
 
 def at_full_precision(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """`function(x)` in the dtype of `x`, computed with at least true float32 products."""
+    if isinstance(x, torch.fx.Proxy):  # A frozen model is for inference, at the precision that torch is set to.
+        return function(x)
     if not x.is_floating_point():
-        raise TypeError(f"Expected a real floating-point tensor, got {x.dtype}.")
+        raise NotFloatingError("Expected a tensor", x.dtype)
     # Autocast leaves float64 alone, and there is no per-call switch for TF32.
     dtype = torch.float64 if matmul_is_reduced(x) else torch.promote_types(x.dtype, torch.float32)
     return function(x) if dtype == x.dtype else function(x.to(dtype)).to(x.dtype)

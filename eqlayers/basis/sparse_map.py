@@ -5,6 +5,23 @@ from torch import Tensor
 
 from ..symmetry.matrices import Array
 from .constants import MakeConstant
+from .coordinates import shape_with
+
+
+def sum_by_index(terms: Tensor, index: Tensor, size: int) -> Tensor:
+    """`(..., terms)` to `(..., size)`: entry `k` is the sum of the terms whose index is `k`, the same on every call.
+
+    Ranks that project the same weight must get the same bits, or they drift apart. On CUDA `index_add` sums in any
+    order and `index_put` sorts first; on the CPU it is the other way round.
+    """
+    if isinstance(terms, Tensor) and terms.is_cuda:
+        return sorted_sum_by_index(terms, index, size)
+    return terms.new_zeros(shape_with(terms, size)).index_add(-1, index, terms)
+
+
+def sorted_sum_by_index(terms: Tensor, index: Tensor, size: int) -> Tensor:
+    sums = terms.new_zeros((size, *terms.shape[:-1]))
+    return sums.index_put((index,), terms.movedim(-1, 0), accumulate=True).movedim(0, -1)
 
 
 class SparseMap:
@@ -30,7 +47,7 @@ class SparseMap:
     def reduce(self, x: Tensor) -> Tensor:
         """The least-squares inverse of `expand`."""
         terms = (x.unsqueeze(-2) * self._duals.like(x)).flatten(-2)
-        return terms.new_zeros((*x.shape[:-1], self.dim)).index_add(-1, self._which.like(x), terms)
+        return sum_by_index(terms, self._which.like(x), self.dim)
 
     def project(self, x: Tensor) -> Tensor:
         return self.expand(self.reduce(x))

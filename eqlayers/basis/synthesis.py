@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .constants import MakeConstant
-from .coordinates import Grouping, cut, join, take
+from .coordinates import Grouping, cut, join, shape_with, take
 from .layout import Layout
 from .sparse_map import SparseMap
 from .spectrum import ChangeOfBasis
@@ -100,7 +100,7 @@ class IsotypicSynthesis:
         bands = []
         for irrep_id, height in self._heights.items():
             if irrep_id not in thetas:
-                bands.append(coefficients.new_zeros((*coefficients.shape[:-1], height, self._in.size)))
+                bands.append(coefficients.new_zeros(shape_with(coefficients, height, self._in.size)))
                 continue
             theta = thetas[irrep_id].unflatten(-1, self._blocks[irrep_id].shape)
             block = torch.einsum("...ois,sab->...oaib", theta, self._endomorphisms[irrep_id].like(theta))
@@ -112,7 +112,7 @@ class IsotypicSynthesis:
     def coefficients(self, matrix: Tensor) -> Tensor:
         isotypic = self._in.to_isotypic(self._out.to_isotypic(matrix).mT).mT
         bands = dict(zip(self._heights, cut(isotypic, list(self._heights.values()), -2)))
-        thetas = [matrix.new_zeros((*matrix.shape[:-2], 0))]
+        thetas = [matrix.new_zeros(shape_with(matrix, 0, replacing=2))]
         for irrep_id, block in self._blocks.items():
             size = block.irrep.size
             entries = bands[irrep_id][..., self._columns[irrep_id]]

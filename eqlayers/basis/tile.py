@@ -6,8 +6,10 @@ from torch import Tensor
 from ..symmetry.irreps import IrrepId, stacked
 from ..symmetry.matrices import Array
 from .constants import MakeConstant
+from .coordinates import shape_with
 from .layout import Frame, Layout
 from .matmul import WIDE
+from .sparse_map import sum_by_index
 
 _MAX_TABLE_ENTRIES = 2**18
 _MAX_STORED_INDEX = 2**21
@@ -85,7 +87,7 @@ class Tile:
     def expand(self, coefficients: Tensor) -> Tensor:
         """`(..., dim)` in the order of `index` to `(..., rows, columns)`."""
         c_out, f_out, c_in, f_in = self.shape
-        shape = (*coefficients.shape[:-1], c_out * f_out, c_in * f_in)
+        shape = shape_with(coefficients, c_out * f_out, c_in * f_in)
         if not self.count:
             return coefficients.new_zeros(shape)
         if self._copies_last:
@@ -102,7 +104,7 @@ class Tile:
     def reduce(self, matrix: Tensor) -> Tensor:
         """The least-squares inverse of `expand`."""
         _, f_out, c_in, f_in = self.shape
-        shape = (*matrix.shape[:-2], self.dim)
+        shape = shape_with(matrix, self.dim, replacing=2)
         if self._copies_last:
             x = matrix.reshape(-1, c_in, f_in).mT.contiguous().view(-1, f_out * f_in, c_in)
             return self._dual.like(x).T.expand(x.shape[0], -1, -1).bmm(x).reshape(shape)
@@ -111,6 +113,5 @@ class Tile:
             x = x @ self._dual.like(x)
         else:
             x = (self._q_out.like(x).T @ x.unflatten(1, (f_out, f_in)) @ self._q_in.like(x)).flatten(1)
-            sums = x.new_zeros(x.shape[0], self.count).index_add(1, self._which.like(x), x * self._sign.like(x))
-            x = sums / self._norms.like(x)
+            x = sum_by_index(x * self._sign.like(x), self._which.like(x), self.count) / self._norms.like(x)
         return x.reshape(shape)

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
+from .._torch import has_hooks, is_transformed
 from ..basis import GroupHomomorphismBasis
 from ..basis.constants import Device
 from ..basis.invariants import invariant_vectors
+from ..functional.attention import multi_head
 from ..symmetry import Representation, RepresentationLike, as_representation
 from ..symmetry.matrices import read_count
-from .attention_kernel import additive, attend, causal_mask
 from .dropout import check_probability
-from .linear import EquivLinear, dead_outputs_expected
-from .module import EquivModule, check_width
+from .linear import EquivLinear
+from .module import EquivModule, check_input
 from .positions import EquivRotaryEmbedding
 
 
@@ -24,7 +24,8 @@ class EquivMultiheadAttention(EquivModule):
     """`nn.MultiheadAttention` in which each head is a whole sub-representation, so scores are invariant.
 
     It is called as torch's is, and returns the same `(output, weights)`. Tensors are batch first by default,
-    `(..., tokens, size)`. `is_causal=True` needs no mask, and a query that may attend to nothing gives zeros.
+    `(..., tokens, size)`. `is_causal=True` needs no mask, and applies beside any other. A query that may attend to
+    nothing gives zeros.
 
     Args:
         rep: How queries and the output transform.
@@ -48,6 +49,8 @@ class EquivMultiheadAttention(EquivModule):
     """
 
     bias_kv: nn.Parameter | None
+    _multi_head = staticmethod(multi_head)
+    """`freeze` puts a copy here that needs nothing of eqlayers."""
 
     def __init__(
         self,
@@ -77,9 +80,8 @@ class EquivMultiheadAttention(EquivModule):
         self.inner_rep = inner = self.num_heads * self.head_rep
         where: dict[str, Any] = {"device": device, "dtype": dtype}
         options: dict[str, Any] = where | {"bias": bias, "storage": storage, "init": init}
-        with dead_outputs_expected():
-            self.q_proj = EquivLinear(self.in_rep, inner, **options)
-            self.k_proj = EquivLinear(self.key_rep, inner, **options)
+        self.q_proj = EquivLinear(self.in_rep, inner, allow_dead_outputs=True, **options)
+        self.k_proj = EquivLinear(self.key_rep, inner, allow_dead_outputs=True, **options)
         self.v_proj = EquivLinear(self.value_rep, inner, **options)
         self.out_proj = EquivLinear(inner, self.out_rep, **options)
         self.rotary = EquivRotaryEmbedding(self.head_rep, **where) if rotary else None
@@ -116,32 +118,27 @@ class EquivMultiheadAttention(EquivModule):
     ) -> tuple[Tensor, Tensor | None]:
         is_self = query is key and key is value
         query, key, value = self._batch_first(query, key, value)
-        batch = query.shape[:-2]
+        # The shortcuts compute what the submodules would without calling them, so those must hold no surprise.
+        is_stock = self._is_stock()
         # Scores and averages are the same in any orthonormal basis, so the block product need not leave its own.
-        isotypic = self._stays_isotypic(query, key)
-        q, k, v = (
-            x.reshape(math.prod(batch), x.shape[-2], self.num_heads, self.head_rep.size).transpose(1, 2)
-            for x in self._project(query, key, value, is_self, isotypic)
-        )
+        isotypic = is_stock and self._stays_isotypic(query, key)
+        q, k, v = self._project(query, key, value, is_self and is_stock, isotypic)
         if self.rotary is not None:
-            q, k = self.rotary(q), self.rotary(k)
-        has_extra = self.bias_kv is not None or self.add_zero_attn
-        mask = self._mask(q, k, batch, key_padding_mask, attn_mask, is_causal, has_extra)
-        if has_extra:
-            k, v, mask = self._append_tokens(k, v, mask)
-        dropout = self.dropout if self.training else 0.0
-        mixed, weights = attend(q, k, v, mask, is_causal and mask is None, dropout, need_weights)
-        mixed = mixed.transpose(1, 2).reshape(*query.shape[:-1], self.inner_rep.size)
+            q, k = self._rotated(q), self._rotated(k)
+        is_compiled = torch.compiler.is_compiling() or isinstance(q, torch.fx.Proxy)
+        call = (key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal)
+        dropout, may_fuse = self.dropout if self.training else 0.0, is_compiled or not is_transformed()
+        results = self._multi_head(q, k, v, self._appended(), *call, self.num_heads, dropout, may_fuse, not is_compiled)
+        mixed, weights = results[0], results[1]  # By index, so that `freeze` can trace it.
         out = self.out_proj
         result = out.basis.block_product(mixed, *out.operands(), rotate_in=False) if isotypic else out(mixed)
-        if weights is not None:
-            weights = weights.mean(1) if average_attn_weights else weights
-            weights = weights.reshape(*batch, *weights.shape[1:])
         return result if self.batch_first else result.movedim(-2, 0), weights
 
     def _batch_first(self, *inputs: Tensor) -> list[Tensor]:
         for x, rep, name in zip(inputs, self.input_reps, ("a query", "a key", "a value")):
-            check_width(self, x, rep, name)
+            check_input(self, x, rep, name)
+        if isinstance(inputs[0], torch.fx.Proxy):
+            return [x if self.batch_first else x.movedim(0, -2) for x in inputs]
         q, k, v = moved = [x if self.batch_first or x.dim() < 2 else x.movedim(0, -2) for x in inputs]
         if q.dim() < 2 or q.dim() != k.dim() or q.shape[:-2] != k.shape[:-2] or k.shape[:-1] != v.shape[:-1]:
             raise ValueError(
@@ -150,21 +147,29 @@ class EquivMultiheadAttention(EquivModule):
             )
         return moved
 
+    def _is_stock(self) -> bool:
+        """Whether the submodules are as they were built: no subclass, no replacement and no hook."""
+        layers = (self.q_proj, self.k_proj, self.v_proj, self.out_proj)
+        rotary = self.rotary
+        return (
+            all(type(layer) is EquivLinear and not has_hooks(layer) for layer in layers)
+            and len({layer.stored()[1] is None for layer in layers[:3]}) == 1
+            and (rotary is None or (type(rotary) is EquivRotaryEmbedding and not has_hooks(rotary)))
+        )
+
     def _stays_isotypic(self, query: Tensor, key: Tensor) -> bool:
         layers = (self.q_proj, self.k_proj, self.v_proj, self.out_proj)
         return (
             self.bias_kv is None
-            and all(x.storage != "dense" and x.basis.block_product.has_isotypic_sides for x in layers)
+            and all(layer.basis.block_product.has_isotypic_sides for layer in layers)
             and self.q_proj.basis.choose_path(query) == self.k_proj.basis.choose_path(key) == "block"
         )
 
-    def _project(self, query: Tensor, key: Tensor, value: Tensor, is_self: bool, isotypic: bool) -> list[Tensor]:
+    def _project(self, query: Tensor, key: Tensor, value: Tensor, fuse: bool, isotypic: bool) -> list[Tensor]:
         layers = (self.q_proj, self.k_proj, self.v_proj)
-        if is_self and self._fused is not None and len({layer.storage for layer in layers}) == 1:
+        if fuse and self._fused is not None:
             weights, biases = zip(*(layer.operands() for layer in layers))
             weight, bias = torch.cat(weights), None if biases[0] is None else torch.cat(biases)
-            if self.q_proj.storage == "dense":
-                return list(F.linear(query, weight, bias).chunk(3, -1))
             weight = weight.index_select(0, self._fused_order.like(weight))
             if isotypic:
                 return list(self._fused.block_product(query, weight, bias, rotate_out=False).chunk(3, -1))
@@ -174,46 +179,21 @@ class EquivMultiheadAttention(EquivModule):
             for layer, x in zip(layers, (query, key, value))
         ]
 
-    def _mask(
-        self,
-        q: Tensor,
-        k: Tensor,
-        batch: torch.Size,
-        padding: Tensor | None,
-        mask: Tensor | None,
-        is_causal: bool,
-        has_extra: bool,
-    ) -> Tensor | None:
-        """All masks as one term of the scores, or None where there is none or the kernel's own is enough."""
-        count, heads, queries, keys = *q.shape[:3], k.shape[2]
-        if mask is not None:
-            expected = (queries, keys) if mask.dim() == 2 else (count * heads, queries, keys)
-            _check_mask(mask, expected, "attn_mask")
-            mask = additive(mask, q, "attn_mask")
-            mask = mask if mask.dim() == 2 else mask.reshape(count, heads, queries, keys)
-        elif is_causal and (padding is not None or has_extra):
-            mask = causal_mask(q, k)
-        if padding is not None:
-            _check_mask(padding, (*batch, keys), "key_padding_mask")
-            padding = additive(padding, q, "key_padding_mask").reshape(count, 1, 1, keys)
-            mask = padding if mask is None else mask + padding
-        return mask
+    def _rotated(self, x: Tensor) -> Tensor:
+        assert self.rotary is not None
+        heads = x.unflatten(-1, (self.num_heads, self.head_rep.size)).transpose(-2, -3)  # (..., heads, tokens, size)
+        return self.rotary(heads).transpose(-2, -3).flatten(-2)
 
-    def _append_tokens(self, k: Tensor, v: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
-        if (tokens := self.extra_tokens()) is not None:
-            extra = tokens.view(2, 1, self.num_heads, 1, -1).expand(-1, k.shape[0], -1, -1, -1).type_as(k)
-            k, v = torch.cat([k, extra[0]], 2), torch.cat([v, extra[1]], 2)
+    def _appended(self) -> Tensor | None:
+        """The keys and the values of `add_bias_kv` and `add_zero_attn`, `(2, tokens, inner size)`."""
+        learned = self.extra_tokens()
+        tokens = [] if learned is None else [learned]
         if self.add_zero_attn:
-            k, v = F.pad(k, (0, 0, 0, 1)), F.pad(v, (0, 0, 0, 1))
-        return k, v, None if mask is None else F.pad(mask, (0, k.shape[2] - mask.shape[-1]))
+            tokens.append(self._template.new_zeros(2, self.inner_rep.size))
+        return torch.stack(tokens, 1) if tokens else None
 
     def extra_repr(self) -> str:
         return f"{self.in_rep}, num_heads={self.num_heads}"
-
-
-def _check_mask(mask: Tensor, expected: tuple[int, ...], name: str) -> None:
-    if tuple(mask.shape) != expected:
-        raise ValueError(f"Expected {name} of shape {expected}, got {tuple(mask.shape)}.")
 
 
 def _head(rep: Representation, inner_rep: RepresentationLike | None, heads: int, rotary: bool) -> Representation:

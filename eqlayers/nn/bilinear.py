@@ -6,14 +6,16 @@ import torch
 from torch import Tensor
 
 from ..basis.constants import Device
+from ..basis.coordinates import shape_with
+from ..plans.hidden_choice import SMALL_GROUP
 from ..symmetry import Representation, RepresentationLike, as_representation
 from ..symmetry.matrices import read_count
 from ..symmetry.products import SMALL_IRREP, Factor, Product, irrep_factors, irrep_ids, products_between
 from ..symmetry.representation import check_same_group
 from .channels import ChannelProducts, Slots
-from .hidden import SMALL_GROUP
-from .linear import EquivLinear, warn_of_missing_irreps
-from .module import EquivModule, check_width
+from .dead import warn_of_missing_irreps
+from .linear import EquivLinear
+from .module import EquivModule, check_input
 
 _MIN_CHANNELS = 8
 
@@ -68,14 +70,14 @@ class EquivBilinear(EquivModule):
             channels = max(_MIN_CHANNELS, width // sum(max(p.left.size, p.right.size) for p in products))
         channels = read_count(channels, "channels")
         # Two Kaiming factors have variance 4, and the last layer doubles it again.
-        self._products = ChannelProducts([(p, channels) for p in products], 0.5, self.constant)
+        self._products = ChannelProducts([(product, channels) for product in products], 0.5, self.constant)
         self._left, self._right, self._outputs = (
             Slots(symmetry, slots) for slots in (self._products.left, self._products.right, self._products.outputs)
         )
         options: dict[str, Any] = {"storage": storage, "init": init, "device": device, "dtype": dtype}
         self.left = EquivLinear(self.a_rep, self._left.rep, bias=False, **options)
         self.right = EquivLinear(self.b_rep, self._right.rep, bias=False, **options)
-        self.out = EquivLinear(self._outputs.rep, self.out_rep, bias, **options)
+        self.out = EquivLinear(self._outputs.rep, self.out_rep, bias, allow_dead_outputs=True, **options)
         warn_of_missing_irreps(self.out)
 
     @property
@@ -83,11 +85,11 @@ class EquivBilinear(EquivModule):
         return self.a_rep, self.b_rep
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        check_width(self, a, self.a_rep, "a first input")
-        check_width(self, b, self.b_rep, "a second input")
+        check_input(self, a, self.a_rep, "a first input")
+        check_input(self, b, self.b_rep, "a second input")
         left, right = self.left(a), self.right(b)
         like = torch.broadcast_tensors(left[..., :1], right[..., :1])[0]
-        left, right = (x.expand(like.shape[:-1] + (-1,)) for x in (left, right))  # noqa: RUF005
+        left, right = (x.expand(shape_with(like, -1)) for x in (left, right))
         return self.out(self._outputs.merge(self._products(self._left.split(left), self._right.split(right)), like))
 
     def fingerprint(self) -> list[float]:

@@ -1,12 +1,13 @@
 """Channel-wise products of fields, computed with the component axis first, where they vectorize."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from torch import Tensor
 
-from ..basis.constants import MakeConstant
+from ..basis.constants import Constant, MakeConstant
 from ..basis.coordinates import cut, join, with_last
 from ..basis.spectrum import components_first, components_last
 from ..symmetry import Group, Representation
@@ -68,22 +69,41 @@ class ChannelProducts:
         self.left = [(product.left, copies) for product, copies in products]
         self.right = [(product.right, copies) for product, copies in products]
         self.outputs = [(field, copies) for product, copies in products for field in product.outputs]
-        self._gain = gain
-        self._shapes = [(p.left.size, p.right.size, [f.size for f in p.outputs], copies) for p, copies in products]
-        self._tables = [None if p.table is None else constant(gain * p.table) for p, _ in products]
-        self._is_dot = [p.left == p.right for p, _ in products]
+        self._steps = [_step(product, copies, gain, constant) for product, copies in products]
         self.fingerprint = [
             float(np.vdot(p.table, gaussian(*p.table.shape))) for p, _ in products if p.table is not None
         ]
 
     def __call__(self, left: Sequence[Tensor], right: Sequence[Tensor]) -> list[Tensor]:
-        results = []
-        for a, b, (m, n, sizes, copies), table, is_dot in zip(left, right, self._shapes, self._tables, self._is_dot):
-            if table is not None:
-                pairs = (a.unsqueeze(1) * b).reshape(m * n, -1)
-                results += cut((table.like(pairs) @ pairs).view(sum(sizes), -1, copies), sizes, 0)
-            elif is_dot:
-                results.append(site_dot(a, b, sizes[0], n) * (self._gain * math.sqrt(sizes[0] / n)))
-            else:
-                results.append(site_scale(a * self._gain, b, m, n) if m <= n else site_scale(b * self._gain, a, n, m))
-        return results
+        return [result for step, a, b in zip(self._steps, left, right) for result in step(a, b)]
+
+
+def _step(
+    product: Product, copies: int, gain: float, constant: MakeConstant
+) -> Callable[[Tensor, Tensor], list[Tensor]]:
+    """The function from a product's two slots to its output slots."""
+    left, right, sizes = product.left.size, product.right.size, [field.size for field in product.outputs]
+    if product.table is not None:
+        sites = len(product.table)
+        per_site = [size // sites for size in sizes]
+        table = constant(gain * product.table)
+        return partial(_by_table, table, (sites, left // sites, right // sites, copies), per_site)
+    if product.left == product.right:
+        return partial(_by_dot, gain * math.sqrt(sizes[0] / left), sizes[0], left)
+    return partial(_by_scaling, gain, left, right)
+
+
+def _by_table(table: Constant, shape: tuple[int, ...], per_site: list[int], a: Tensor, b: Tensor) -> list[Tensor]:
+    sites, m, n, copies = shape
+    pairs = a.unflatten(0, (sites, m, 1)) * b.unflatten(0, (sites, 1, n))  # (sites, m, n, batch, copies)
+    outputs = table.like(pairs).bmm(pairs.reshape(sites, m * n, -1))  # (sites, all per site, batch * copies)
+    return [piece.reshape(sites * size, -1, copies) for piece, size in zip(cut(outputs, per_site, 1), per_site)]
+
+
+def _by_dot(gain: float, sites: int, size: int, a: Tensor, b: Tensor) -> list[Tensor]:
+    return [site_dot(a, b, sites, size) * gain]
+
+
+def _by_scaling(gain: float, left: int, right: int, a: Tensor, b: Tensor) -> list[Tensor]:
+    scale, x, sites, size = (a, b, left, right) if left <= right else (b, a, right, left)
+    return [site_scale(scale if gain == 1 else scale * gain, x, sites, size)]

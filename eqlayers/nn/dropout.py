@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from ..basis.constants import Device
 from ..symmetry import RepresentationLike
 from .fieldwise import Runs
-from .module import EquivModule, check_width
+from .module import EquivModule, check_input
 
 
 class EquivDropout(EquivModule):
@@ -35,7 +35,7 @@ class EquivDropout(EquivModule):
         self._runs = Runs(self.in_rep, self.constant)
 
     def forward(self, input: Tensor) -> Tensor:
-        check_width(self, input, self.in_rep)
+        check_input(self, input, self.in_rep)
         if not self.training or self.p == 0:
             return input
         runs = self._runs.split(input)

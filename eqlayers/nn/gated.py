@@ -1,113 +1,88 @@
 """The hidden nonlinearity for fields that are not permutations: gates, dot products and tensor products."""
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from itertools import combinations_with_replacement
+from dataclasses import asdict
 
 import torch
 from torch import Tensor
 
 from ..basis.constants import Device
-from ..symmetry.field import Field
-from ..symmetry.irreps import IrrepId
-from ..symmetry.products import Factor, Product, Tables, irrep_ids
-from .activation import Activation, pointwise, sample
+from ..functional.pointwise import Activation, gate_moment, pointwise, second_moment
+from ..plans.gains import Gains, choose_gains
+from ..plans.hidden import HiddenLayer
+from ..weights import records
 from .channels import ChannelProducts, Slots, site_dot, site_scale
-from .module import EquivModule, check_width
-
-_MAX_TABLES = 12
-
-
-def second_moment(function: Callable[[Tensor], Tensor]) -> float:
-    """The mean of `function(z) ** 2` for standard normal `z`."""
-    quantiles = (torch.arange(2000, dtype=torch.float32, device="cpu") + 0.5) / 2000
-    return float(sample(function, torch.special.ndtri(quantiles)).square().mean())
+from .module import EquivModule, check_input
 
 
 class GatedProducts(EquivModule):
     """Takes its operands from the linear layer before it, and gives the next one a choice of results.
 
-    A permutation field passes through the activation. Any other field `v` comes with a partner `w` and a
-    scalar `s` for each site, and gives `activation(z)` and `v * sigmoid(√strength z)` for `z = s + strength * v·w`.
-    Further operands give `strength` times the products of a scalar and a field, and of two fields.
+    A permutation field passes through the activation. Any other field `v` comes with a partner `w` and a scalar `s`
+    for each site. Further operands `a` and `b` come in pairs. With the names of `Gains`, the results are
+
+        z = s + dots * v·(d w)
+        activation(z),   fields * v * sigmoid(slope * d z),   products * a ⊗ (d b)
+
+    The damping `d` is one invariant number for each sample. While the root mean square `r` of the input is below the
+    bound, it is near one, so that polynomials are easy to fit. Then it turns smoothly into `1 / r`. So the results of
+    a large input are those of a standard one, scaled up, where undamped products would square it at each layer.
 
     Args:
-        hidden: The fields that pass through, with their copies.
-        wanted: The irreps that products of two fields should give.
-        strength: Below one, it keeps a deep stack of products from exploding at the start.
+        layer: The fields and the products.
+        depth: The number of hidden layers in the network.
     """
 
     def __init__(
         self,
-        hidden: Sequence[tuple[Factor, int]],
-        wanted: set[IrrepId],
-        tables: Tables,
+        layer: HiddenLayer,
+        depth: int,
         activation: Activation,
-        strength: float,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        symmetry = hidden[0][0].field.symmetry
-        plain = [(factor.field, copies) for factor, copies in hidden if factor.field.is_permutation]
-        gated = [(factor, copies) for factor, copies in hidden if not factor.field.is_permutation]
-        fields = [(factor.field, copies) for factor, copies in gated]
-        gates = [(factor.sites, copies) for factor, copies in gated]
-        products = _products(gated, wanted - irrep_ids(symmetry.trivial_representation.fields), tables)
-        left, right = [(p.left, c) for p, c in products], [(p.right, c) for p, c in products]
-        results = [(field, copies) for p, copies in products for field in p.outputs]
-        inputs = Slots(symmetry, [*plain, *fields, *fields, *gates, *left, *right])
-        outputs = Slots(symmetry, [*plain, *gates, *fields, *results])
+        symmetry = layer.fields[0][0].field.symmetry
+        inputs, outputs = Slots(symmetry, layer.inputs), Slots(symmetry, layer.outputs)
         super().__init__(inputs.rep, outputs.rep, device, dtype)
+        self.layer, self.depth = layer, depth
         self.activation = pointwise(activation, device, dtype)
+        self.activation_moment = second_moment(pointwise(activation))
         self._inputs, self._outputs = inputs, outputs
-        self._counts = (len(plain), len(gated), len(products))
-        self._slope = math.sqrt(strength)
-        moment = second_moment(pointwise(activation))
-        self._products = ChannelProducts(products, strength * math.sqrt(moment), self.constant)
-        # The gates make up for the weak products, so that every field leaves with the activation's moment.
-        diluted: dict[Field, float] = defaultdict(float)
-        for field, copies in results:
-            diluted[field] += copies * (1 - strength**2)
-        self._gating = [
-            (
-                factor.sites.size,
-                factor.field.size,
-                strength * math.sqrt(factor.sites.size / factor.field.size),
-                math.sqrt(moment * (1 + diluted[factor.field] / copies) / second_moment(self._gate)),
-            )
-            for factor, copies in gated
-        ]
-
-    def _gate(self, z: Tensor) -> Tensor:
-        return (z * self._slope).sigmoid()
+        self._counts = (len(layer.plain), len(layer.gated), len(layer.products))
+        self._shapes = [(factor.sites.size, factor.field.size) for factor, _ in layer.gated]
+        self._products = ChannelProducts(layer.products, 1.0, self.constant)
+        self.gains = choose_gains(layer, depth, self.activation_moment, gate_moment)
 
     def forward(self, input: Tensor) -> Tensor:
-        check_width(self, input, self.in_rep)
-        slots = iter(self._inputs.split(input))
-        plain, gated, products = self._counts
+        check_input(self, input, self.in_rep)
+        gains, (plain, gated, products) = self.gains, self._counts
+        slots = iter(self._inputs.split(input))  # Each is (field size, batch, copies).
         values, fields, partners, scalars, left, right = (
             [next(slots) for _ in range(count)] for count in (plain, gated, gated, gated, products, products)
         )
+        damping = self._damping(input)
         scaled = []
-        for v, w, s, (sites, size, strength, gain) in zip(fields, partners, scalars, self._gating):
-            values.append(s.add(site_dot(v, w, sites, size), alpha=strength))
-            scaled.append(site_scale(self._gate(values[-1]) * gain, v, sites, size))
+        for k, (sites, size) in enumerate(self._shapes):
+            z = scalars[k] + site_dot(fields[k], partners[k] * (gains.dots[k] * damping), sites, size)
+            gate = (z * (gains.slope * damping)).sigmoid()
+            values.append(z)
+            scaled.append(site_scale(gate * gains.fields[k], fields[k], sites, size))
         activated = [self.activation(value) for value in values]
-        return self._outputs.merge(activated + scaled + self._products(left, right), input)
+        # The gains go onto an operand, so that a product does not overflow before it is made small.
+        results = self._products(left, [b * (gain * damping) for b, gain in zip(right, gains.products)])
+        return self._outputs.merge(activated + scaled + results, input)
+
+    def _damping(self, input: Tensor) -> Tensor:
+        """`(batch, 1)`."""
+        rows, bound = self.widened(input).reshape(-1, self.in_rep.size), self.gains.bound
+        excess = (rows * rows).sum(1, keepdim=True) / (self.in_rep.size * bound**2)  # (r / bound) ** 2
+        knee = (excess + (1 + excess).reciprocal()).rsqrt()  # From 1 to bound / r, with a flat start.
+        return (knee * (1 / bound + (1 - 1 / bound) * knee * knee)).type_as(input)
 
     def fingerprint(self) -> list[float]:
         return super().fingerprint() + self._products.fingerprint
 
+    def architecture(self) -> records.Record:
+        return {"gains": asdict(self.gains)}
 
-def _products(gated: Sequence[tuple[Factor, int]], wanted: set[IrrepId], tables: Tables) -> list[tuple[Product, int]]:
-    scalings = [(Product(f.sites, f.field, (f.field,)), math.ceil(copies / 2)) for f, copies in gated]
-    whole = [(factor.field, copies) for factor, copies in gated if factor.sites.size == 1]
-    pairs = [
-        (product, math.ceil(min(m, n) / 2))
-        for (a, m), (b, n) in combinations_with_replacement(whole, 2)
-        if (product := tables.product(a, b, wanted))
-    ]
-    # Each table costs a few calls, so beyond the first ones only those that give something new are kept.
-    known = {field for field, _ in whole}
-    return scalings + [pair for k, pair in enumerate(pairs) if k < _MAX_TABLES or set(pair[0].outputs) - known]
+    def restore(self, record: records.Record) -> None:
+        self.gains = Gains(**record["gains"])

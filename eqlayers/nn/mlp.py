@@ -1,10 +1,8 @@
 """The equivariant multilayer perceptron."""
 
 import math
-import warnings
-from collections.abc import Sequence
-from contextlib import nullcontext
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,21 +10,31 @@ from torch import Tensor, nn
 
 from ..basis.constants import Device
 from ..basis.initialization import output_variance
+from ..functional.pointwise import Activation, pointwise, second_moment
+from ..plans.catalogue import Catalogue
+from ..plans.hidden import HiddenLayer
 from ..symmetry import Representation, RepresentationLike
-from ..symmetry.matrices import gaussian, listed
-from ..symmetry.products import irrep_ids
-from .activation import Activation, pointwise
+from . import dead
+from .batch_norm import EquivBatchNorm1d
+from .calibration import calibrate
 from .dropout import EquivDropout, check_probability
-from .gated import second_moment
-from .hidden import HiddenLayers
-from .linear import DeadOutputWarning, EquivLinear, dead_outputs_expected, warn_of_missing_irreps
-from .module import EquivModule, check_width
-from .normalization import EquivBatchNorm1d, EquivLayerNorm, EquivRMSNorm
+from .hidden import WithHiddenLayers
+from .linear import EquivLinear
+from .module import check_input
+from .normalization import EquivLayerNorm, EquivRMSNorm
 
 _NORMS = {"layer": EquivLayerNorm, "rms": EquivRMSNorm, "batch": EquivBatchNorm1d}
 
 
-class EquivMLP(EquivModule):
+class _Options(NamedTuple):
+    activation: Callable[[Tensor], Tensor]
+    norm: str | None
+    dropout: float
+    storage: str
+    init: str
+
+
+class EquivMLP(WithHiddenLayers):
     """Hidden layers of linear, norm, nonlinearity and dropout, then one more linear layer.
 
     For a width, the hidden fields are regular ones where the group is small, other permutation fields where
@@ -35,7 +43,8 @@ class EquivMLP(EquivModule):
     Args:
         in_rep: How the input `(..., in_rep.size)` transforms.
         out_rep: How the output `(..., out_rep.size)` transforms.
-        hidden: One width, which is rounded up to whole fields, or one representation per hidden layer.
+        hidden: One width, which is rounded up to whole fields, or one representation per hidden layer. A last
+            width of at least the output's also gets as many copies of each irrep as the output has.
         activation: As for `EquivActivation`.
         norm: None, `"layer"`, `"rms"` or `"batch"`.
         dropout: The probability of dropping a hidden field in training.
@@ -68,59 +77,72 @@ class EquivMLP(EquivModule):
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(in_rep, out_rep, device, dtype)
+        final_dtype = dtype or torch.get_default_dtype()
+        # The trial runs need at least float32.
+        super().__init__(in_rep, out_rep, device, torch.promote_types(final_dtype, torch.float32))
         if not isinstance(hidden, Sequence | np.ndarray) or isinstance(hidden, str):
             raise TypeError(f"hidden is a list of widths or representations, such as [256, 256]; got {hidden!r}.")
         if norm is not None and norm not in _NORMS:
             raise ValueError(f"norm is None or one of {list(_NORMS)}, got {norm!r}.")
-        where: dict[str, Any] = {"device": device, "dtype": dtype}
-        builder = HiddenLayers(self.in_rep, self.out_rep, len(hidden), activation, **where)
-        after_activation = 1 / second_moment(pointwise(activation))
+        self._options = _Options(pointwise(activation), norm, check_probability(dropout), storage, init)
+        # Centring takes away one invariant, so layer norm needs a second one for anything to be left.
+        parts = self.choose_hidden(hidden, spans_output=True, invariants=2 if norm == "layer" else 0)
+        self.layers = nn.Sequential(*parts.values())
+        self._calibrate()
+        first, last = self.layers[0], self.layers[-1]
+        assert isinstance(first, EquivLinear) and isinstance(last, EquivLinear)
+        if self.hidden:
+            dead.warn_of_ignored_inputs(first)
+            dead.warn_of_missing_irreps(last)
+            if isinstance(self.hidden[-1], Representation) and self.hidden[-1].size >= self.out_rep.size:
+                dead.warn_of_missing_copies(last)
+            if init != "identity" and self._can_run():
+                dead.warn_of_vanishing_outputs(nn.Sequential(*list(self.layers)[:-1]), last, last.gain)
+        else:
+            dead.warn_of_unreached_outputs(last, self._symmetry_name())
+        if final_dtype != self._template.dtype:
+            self.to(final_dtype)
+
+    def reset_parameters(self) -> None:
+        """Draw new weights, as the constructor does."""
+        for layer in self.layers:
+            getattr(layer, "reset_parameters", lambda: None)()
+        self._calibrate()
+
+    def _calibrate(self) -> None:
+        if self.hidden and self._options.init == "auto" and self._can_run():
+            calibrate(self.layers)
+
+    def _can_run(self) -> bool:
+        """Whether a trial run would give values, with digits enough to tell them from rounding."""
+        return all(not parameter.is_meta and parameter.dtype.itemsize >= 4 for parameter in self.parameters())
+
+    def build(self, layers: Sequence[HiddenLayer], catalogue: Catalogue, **where: Any) -> dict[str, nn.Module]:
+        activation, norm, dropout, storage, init = self._options
+        parts: list[nn.Module] = []
 
         def linear(source: Representation, target: Representation) -> EquivLinear:
-            if init != "auto":
-                return EquivLinear(source, target, storage=storage, init=init, **where)
-            wanted = after_activation if layers else 1.0
-            gain = math.sqrt(wanted / output_variance("orthogonal", source.size, target.size))
-            return EquivLinear(source, target, storage=storage, init="orthogonal", gain=gain, **where)
-
-        layers: list[nn.Module] = []
-        previous = self.in_rep
-        for entry in hidden:
-            nonlinearity = builder.after(previous, entry)
-            is_fed = irrep_ids(previous.fields) & irrep_ids(nonlinearity.in_rep.fields)
-            with dead_outputs_expected() if is_fed else nullcontext():
-                layers.append(linear(previous, nonlinearity.in_rep))
-            if norm is not None:
-                layers.append(_NORMS[norm](nonlinearity.in_rep, **where))
-            layers.append(nonlinearity)
-            previous = nonlinearity.out_rep
-            if check_probability(dropout):
-                layers.append(EquivDropout(previous, dropout, **where))
-        last = linear(previous, self.out_rep)
-        warn_of_missing_irreps(last)
-        self.layers = nn.Sequential(*layers, last)
-        if layers and init != "identity" and not self._template.is_meta and self._template.dtype.itemsize >= 4:
-            self._warn_of_vanishing_outputs(last)
-
-    @torch.no_grad()
-    def _warn_of_vanishing_outputs(self, last: EquivLinear) -> None:
-        """Outputs that the symmetry forces to zero, or that need more products, show only in a trial run."""
-        features = self.eval().layers[:-1](self._template.new_tensor(gaussian(32, self.in_rep.size)))
-        self.train()
-        noise = 1e-5 * features.square().mean().sqrt() * last.gain * min(1, last.in_features / last.out_features) ** 0.5
-        vanishes = (last(features).square().mean(0).sqrt() < noise).cpu().numpy()
-        layout = last.basis.layout
-        fields = [frame.coordinates for frame in layout.target.frames if layout.reached(frame)]
-        if dead := [i for index in fields for i in index[vanishes[index].all(1)].ravel()]:
-            warnings.warn(
-                f"Outputs {listed(np.array(dead))} of {self._symmetry_name()} are dead: they start as zero for every "
-                "input. Either the symmetry forces that, as for a torque from a single vector, or they need more "
-                "or wider hidden layers.",
-                DeadOutputWarning,
-                stacklevel=4,
+            scheme, gain = init, 1.0
+            if init == "auto":
+                scheme, wanted = "orthogonal", 1 / second_moment(activation) if parts else 1.0
+                gain = math.sqrt(wanted / output_variance(scheme, source.size, target.size))
+            return EquivLinear(
+                source, target, storage=storage, init=scheme, gain=gain, allow_dead_outputs=True, **where
             )
 
+        previous = self.in_rep
+        for layer in layers:
+            nonlinearity = self.nonlinearity(layer, catalogue, activation, **where)
+            parts.append(linear(previous, nonlinearity.in_rep))
+            if norm is not None:
+                parts.append(_NORMS[norm](nonlinearity.in_rep, **where))
+            parts.append(nonlinearity)
+            previous = nonlinearity.out_rep
+            if dropout:
+                parts.append(EquivDropout(previous, dropout, **where))
+        parts.append(linear(previous, self.out_rep))
+        return {f"layers.{number}": part for number, part in enumerate(parts)}
+
     def forward(self, input: Tensor) -> Tensor:
-        check_width(self, input, self.in_rep)
+        check_input(self, input, self.in_rep)
         return self.layers(input)

@@ -1,4 +1,4 @@
-"""Normalization layers. Each scales whole fields and shifts along invariant vectors only."""
+"""Layer norm and RMS norm. Like every norm here, they scale whole fields and shift along invariant vectors only."""
 
 import numpy as np
 import torch
@@ -9,11 +9,12 @@ from ..basis.constants import Device
 from ..basis.coordinates import Grouping
 from ..basis.invariants import invariant_vectors
 from ..symmetry import RepresentationLike
+from ..weights.records import Record
 from .fieldwise import per_field
-from .module import EquivModule, check_width
+from .module import EquivModule, check_input
 
 
-class _Norm(EquivModule):
+class Norm(EquivModule):
     """Holds `weight`, one scale per field, and `bias`, one shift per invariant vector."""
 
     weight: nn.Parameter | None
@@ -28,7 +29,7 @@ class _Norm(EquivModule):
         shift = scale and shift and self._invariants.dim > 0
         self.register_parameter("weight", self.new_parameter(self._fields.dim) if scale else None)
         self.register_parameter("bias", self.new_parameter(self._invariants.dim) if shift else None)
-        _Norm.reset_parameters(self)
+        Norm.reset_parameters(self)
 
     def reset_parameters(self) -> None:
         if self.weight is not None:
@@ -45,11 +46,12 @@ class _Norm(EquivModule):
         )
 
 
-class EquivLayerNorm(_Norm):
-    """Layer norm over the coordinates of permutation fields, and RMS norm over all the others.
+class EquivLayerNorm(Norm):
+    """Subtracts the mean of the permutation fields from them, then divides everything by one root mean square.
 
-    Only a permutation field has a mean that the group leaves alone. A lone scalar beside other fields is
-    counted with those, since centring would erase it. On trivial fields this is `nn.LayerNorm`.
+    Only a permutation field has a mean that the group leaves alone. A lone scalar beside other fields keeps its value,
+    which centring would erase. The one scale keeps the ratio of vectors to scalars. On trivial fields this is
+    `nn.LayerNorm`.
 
     Examples:
         >>> import eqlayers as eq
@@ -68,29 +70,42 @@ class EquivLayerNorm(_Norm):
     ) -> None:
         super().__init__(rep, elementwise_affine, bias, device, dtype)
         self.eps, self.elementwise_affine = eps, elementwise_affine
-        centred = np.zeros(self.in_rep.size, dtype=bool)
-        for field, index in self.in_rep.runs:
-            centred[index] = field.is_permutation
-        if centred.sum() == 1 < len(centred):
-            centred[:] = False
-        self._is_centred = list(dict.fromkeys(centred.tolist()))
-        self._grouping = Grouping([np.flatnonzero(centred == kind) for kind in self._is_centred], self.constant)
+        self.is_centred = [field.is_permutation for field in self.in_rep.fields]
+        if sum(run.index.size for run in self.in_rep.runs if run.field.is_permutation) == 1 < self.in_rep.size:
+            self.is_centred = [False] * len(self.is_centred)
+        self.restore({"pools": [0] * len(self.is_centred)})
+
+    def architecture(self) -> Record:
+        """Runs with the same number in `pools` share a scale."""
+        return {"pools": self._pools}
+
+    def restore(self, record: Record) -> None:
+        self._pools = record["pools"]
+        pool, centred = np.empty(self.in_rep.size, dtype=int), np.empty(self.in_rep.size)
+        for run, number, is_centred in zip(self.in_rep.runs, self._pools, self.is_centred):
+            pool[run.index], centred[run.index] = number, is_centred
+        members = [np.flatnonzero(pool == number) for number in np.unique(pool)]
+        self._grouping = Grouping(members, self.constant)
+        self._centred = [(self.constant(centred[index]), int(centred[index].sum())) for index in members]
 
     def forward(self, input: Tensor) -> Tensor:
-        check_width(self, input, self.in_rep)
+        check_input(self, input, self.in_rep)
         weight, bias = self._affine()
-        if self._is_centred == [True]:
+        if all(self.is_centred) and len(self._centred) == 1:
             return F.layer_norm(input, (self.in_rep.size,), weight, bias, self.eps)
-        groups = zip(self._grouping.split(input), self._grouping.sizes, self._is_centred)
-        x = self._grouping.merge(
-            [(F.layer_norm if centred else F.rms_norm)(part, (size,), eps=self.eps) for part, size, centred in groups]
-        )
+        pools = []
+        for x, (mask, count) in zip(self._grouping.split(input), self._centred):
+            x = self.widened(x)
+            if count:
+                x = torch.addcmul(x, (x * mask.like(x)).sum(-1, keepdim=True), mask.like(x), value=-1 / count)
+            pools.append(x * ((x * x).mean(-1, keepdim=True) + self.eps).rsqrt())
+        x = self._grouping.merge(pools).type_as(input)
         if weight is None:
             return x
         return x * weight if bias is None else torch.addcmul(bias, x, weight)
 
 
-class EquivRMSNorm(_Norm):
+class EquivRMSNorm(Norm):
     """`x / sqrt(mean(x ** 2) + eps)`, times one weight per field. On trivial fields this is `nn.RMSNorm`.
 
     Examples:
@@ -110,91 +125,5 @@ class EquivRMSNorm(_Norm):
         self.eps, self.elementwise_affine = eps, elementwise_affine
 
     def forward(self, input: Tensor) -> Tensor:
-        check_width(self, input, self.in_rep)
+        check_input(self, input, self.in_rep)
         return F.rms_norm(input, (self.in_rep.size,), self._affine()[0], self.eps)
-
-
-class EquivBatchNorm1d(_Norm):
-    """Batch norm with the statistics that the batch would have if it held every transformed sample too.
-
-    Those are the invariant part of the mean and one variance per field. Features are on the **last** axis,
-    and all other axes are the batch. On trivial fields of shape `(batch, features)` this is `nn.BatchNorm1d`.
-
-    Examples:
-        >>> import eqlayers as eq
-        >>> eq.assert_equivariant(eq.EquivBatchNorm1d(4 * eq.groups.cyclic(3).regular_representation))
-    """
-
-    running_mean: Tensor
-    running_var: Tensor
-    num_batches_tracked: Tensor
-
-    def __init__(
-        self,
-        rep: RepresentationLike,
-        eps: float = 1e-5,
-        momentum: float | None = 0.1,
-        affine: bool = True,
-        track_running_stats: bool = True,
-        device: Device = None,
-        dtype: torch.dtype | None = None,
-    ) -> None:
-        super().__init__(rep, affine, True, device, dtype)
-        self.eps, self.momentum, self.affine, self.track_running_stats = (
-            eps,
-            momentum,
-            affine,
-            track_running_stats,
-        )
-        sizes = np.empty(self._fields.dim)
-        for field, slot in zip(self.in_rep.fields, self.in_rep.slots([1] * len(self.in_rep.runs))):
-            sizes[slot] = field.size
-        self._field_sizes = self.constant(sizes)
-        buffers = {
-            "running_mean": self._template.new_zeros(self._invariants.dim),
-            "running_var": self._template.new_ones(self._fields.dim),
-            "num_batches_tracked": self._template.new_zeros((), dtype=torch.long),
-        }
-        for name, value in buffers.items():
-            self.register_buffer(name, value if track_running_stats else None)
-
-    def reset_running_stats(self) -> None:
-        if self.track_running_stats:
-            self.running_mean.zero_()
-            self.running_var.fill_(1)
-            self.num_batches_tracked.zero_()
-
-    def reset_parameters(self) -> None:
-        super().reset_parameters()
-        self.reset_running_stats()
-
-    def forward(self, input: Tensor) -> Tensor:
-        check_width(self, input, self.in_rep)
-        if self.track_running_stats and not self.training:
-            x, mean, variance = input, self.running_mean, self.running_var
-        elif input.numel() == 0:
-            return input
-        else:
-            x = input.to(torch.promote_types(input.dtype, torch.float32))
-            mean, variance = self._statistics(x.reshape(-1, self.in_rep.size))
-        scale = (variance + self.eps).rsqrt()
-        scale = self._fields.expand(scale if self.weight is None else scale * self.weight)
-        shift = -self._invariants.expand(mean) * scale
-        if self.bias is not None:
-            shift = shift + self._invariants.expand(self.bias)
-        return torch.addcmul(shift, x, scale).type_as(input)
-
-    def _statistics(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        if x.shape[0] == 1 and self.training:
-            raise ValueError("EquivBatchNorm1d needs more than one sample in training. Call `.eval()` first.")
-        mean = self._invariants.reduce(x.mean(0))
-        deviation = x - self._invariants.expand(mean)
-        variance = self._fields.reduce((deviation * deviation).mean(0))
-        if self.track_running_stats:
-            with torch.no_grad():
-                self.num_batches_tracked += 1
-                weight = 1 / self.num_batches_tracked if self.momentum is None else self.momentum
-                values = x.shape[0] * self._field_sizes.like(x)
-                self.running_mean += weight * (mean - self.running_mean)
-                self.running_var += weight * (variance * values / (values - 1) - self.running_var)
-        return mean, variance

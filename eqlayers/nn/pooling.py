@@ -8,7 +8,7 @@ from ..basis.coordinates import Grouping
 from ..symmetry import RepresentationLike, as_representation
 from ..symmetry.irreps import stacked
 from .fieldwise import Runs
-from .module import EquivModule, check_width
+from .module import EquivModule, check_input
 
 
 class InvariantPool(EquivModule):
@@ -47,7 +47,7 @@ class InvariantPool(EquivModule):
         self._sizes = [[part.size for part in parts] for parts in moving]
 
     def forward(self, input: Tensor) -> Tensor:
-        check_width(self, input, self.in_rep)
+        check_input(self, input, self.in_rep)
         results = []
         for run, means, basis, sizes in zip(self._runs.split(input), self._means, self._bases, self._sizes):
             features = [] if means is None else [run @ means.like(run)]

@@ -8,11 +8,13 @@ from ..basis.constants import Device
 from ..basis.invariants import invariant_vectors
 from ..symmetry import RepresentationLike
 from ..symmetry.matrices import read_count
-from .module import EquivModule, check_width
+from .module import EquivModule, check_input
 
 
 class EquivPositionalEmbedding(EquivModule):
     """Adds a learned invariant vector for each position to tokens `(..., tokens, rep.size)`.
+
+    With `batch_first=False`, the tokens are on the first axis, as for attention.
 
     Examples:
         >>> import eqlayers as eq
@@ -25,11 +27,12 @@ class EquivPositionalEmbedding(EquivModule):
         rep: RepresentationLike,
         max_len: int,
         *,
+        batch_first: bool = True,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(rep, rep, device, dtype)
-        self.max_len = read_count(max_len, "max_len")
+        self.max_len, self.batch_first = read_count(max_len, "max_len"), batch_first
         self._invariants = invariant_vectors(self.in_rep, self.constant)
         if not self._invariants.dim:
             raise ValueError(f"{self.in_rep} has no invariant vector to add. Add scalars, or use rotary positions.")
@@ -40,15 +43,17 @@ class EquivPositionalEmbedding(EquivModule):
         nn.init.normal_(self.weight, std=0.02)
 
     def forward(self, input: Tensor) -> Tensor:
-        _check_tokens(self, input, self.max_len)
-        return input + self._invariants.expand(self.weight).narrow(0, 0, input.shape[-2])
+        x = _tokens_before_features(self, input, self.max_len)
+        x = x + self._invariants.expand(self.weight).narrow(0, 0, x.shape[-2])
+        return x if self.batch_first else x.movedim(-2, 0)
 
 
 class EquivRotaryEmbedding(EquivModule):
     """Rotates pairs of copies of each field into each other, by angles that grow with the position.
 
     Dot products of rotated tokens `(..., tokens, rep.size)` depend on relative position alone. The k-th of a
-    field's n pairs turns by `base ** (-k / n)` per token, and a copy without a partner stays as it is.
+    field's n pairs turns by `base ** (-k / n)` per token, and a copy without a partner stays as it is. With
+    `batch_first=False`, the tokens are on the first axis, as for attention.
 
     Examples:
         >>> import eqlayers as eq
@@ -60,10 +65,12 @@ class EquivRotaryEmbedding(EquivModule):
         rep: RepresentationLike,
         base: float = 10000.0,
         *,
+        batch_first: bool = True,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(rep, rep, device, dtype)
+        self.batch_first = batch_first
         partner, speed = np.arange(self.in_rep.size), np.zeros(self.in_rep.size)
         for _, index in self.in_rep.runs:
             pairs = len(index) // 2
@@ -76,17 +83,22 @@ class EquivRotaryEmbedding(EquivModule):
         self._partner, self._speed = self.constant(partner), self.constant(speed)
 
     def forward(self, input: Tensor) -> Tensor:
-        _check_tokens(self, input)
+        x = _tokens_before_features(self, input)
         # Half precision cannot count tokens, so the angles are at least float32.
-        like = self._template if isinstance(input, torch.fx.Proxy) else input
+        like = self._template if isinstance(x, torch.fx.Proxy) else x
         speed = self._speed.like(like.new_empty(0, dtype=torch.promote_types(like.dtype, torch.float32)))
-        angles = torch.arange(input.shape[-2], device=input.device).unsqueeze(1) * speed
-        partners = input.gather(-1, self._partner.like(input).expand_as(input))
-        return torch.addcmul(input * angles.cos().type_as(input), partners, angles.sin().type_as(input))
+        angles = torch.arange(x.shape[-2], device=x.device).unsqueeze(1) * speed
+        partners = x.gather(-1, self._partner.like(x).expand_as(x))
+        x = torch.addcmul(x * angles.cos().type_as(x), partners, angles.sin().type_as(x))
+        return x if self.batch_first else x.movedim(-2, 0)
 
 
-def _check_tokens(module: EquivModule, x: Tensor, max_len: int | None = None) -> None:
-    check_width(module, x, module.in_rep)
-    if not isinstance(x, torch.fx.Proxy) and (x.dim() < 2 or (max_len is not None and x.shape[-2] > max_len)):
+def _tokens_before_features(module: EquivModule, x: Tensor, max_len: int | None = None) -> Tensor:
+    """The input as `(..., tokens, width)`, checked."""
+    check_input(module, x, module.in_rep)
+    axis = -2 if module.batch_first else 0
+    if not isinstance(x, torch.fx.Proxy) and (x.dim() < 2 or (max_len is not None and x.shape[axis] > max_len)):
+        shape = "(..., tokens, width)" if module.batch_first else "(tokens, ..., width)"
         most = "" if max_len is None else f" with at most {max_len} tokens"
-        raise ValueError(f"{type(module).__name__} expects (..., tokens, width){most}, got {tuple(x.shape)}.")
+        raise ValueError(f"{type(module).__name__} expects {shape}{most}, got {tuple(x.shape)}.")
+    return x if module.batch_first else x.movedim(0, -2)

@@ -1,17 +1,17 @@
 """Project, constrain and convert the linear layers of an existing model."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import torch
 from torch import Tensor, nn
 
 from ..symmetry import RepresentationLike
-from .linear import PARAMETER_NAMES, EquivLinear, check_storage
+from .linear import EquivLinear
+from .stored_map import check_storage
 
 M = TypeVar("M", bound=nn.Module)
 
 
-class ConstrainedLinear(EquivLinear, nn.Linear):  # type: ignore[misc, override]
+class ConstrainedLinear(EquivLinear, nn.Linear):  # type: ignore[misc]
     """What `constrain` turns an `nn.Linear` into: both that and an `EquivLinear`."""
 
 
@@ -22,14 +22,16 @@ def _layers(model: nn.Module) -> list[EquivLinear]:
 def project_(model: M) -> M:
     """Move every dense weight and bias of the model to the nearest equivariant one, in place.
 
-    Optimizer steps do this by themselves. Call it after editing weights by hand.
+    A layer computes with the projection anyway, and optimizer steps and `state_dict` store it. Call this where other
+    code reads `weight` right after an edit.
 
     Examples:
         >>> import torch, eqlayers as eq
         >>> rep = eq.groups.cyclic(3).regular_representation
         >>> layer = eq.EquivLinear(rep, rep, storage="dense")
-        >>> _ = torch.nn.init.normal_(layer.weight)
-        >>> eq.assert_equivariant(eq.project_(layer))
+        >>> _ = layer.weight.data.normal_()
+        >>> weight = eq.project_(layer).weight
+        >>> eq.assert_equivariant(lambda x: x @ weight.T, rep, rep)
     """
     for layer in _layers(model):
         layer.project_()
@@ -62,17 +64,16 @@ def constrain(linear: nn.Linear, in_rep: RepresentationLike, out_rep: Representa
     layer.basis.follow(weight)
     linear.__class__ = ConstrainedLinear
     assert isinstance(linear, ConstrainedLinear)
-    vars(linear).update(layer.__getstate__() | vars(linear))
-    linear.basis = layer.basis
+    linear.add_module("basis", layer.basis)
+    linear.__setstate__(layer.__getstate__() | vars(linear))
     linear.store("dense", weight, bias)
     return project_(linear)
 
 
-@torch.no_grad()
 def convert_storage(model: M, storage: str) -> M:
     """Give every linear layer of the model this storage, in place. The model keeps its function.
 
-    The parameters are new objects, so build the optimizer afterwards.
+    The parameters are new objects, so build the optimizer afterwards; one that holds the old ones refuses to step.
 
     Examples:
         >>> import eqlayers as eq
@@ -83,11 +84,5 @@ def convert_storage(model: M, storage: str) -> M:
     check_storage(storage)
     converted: dict[Tensor, nn.Parameter] = {}  # So that tied parameters stay tied.
     for layer in _layers(model):
-        if layer.storage != storage:
-            old = (getattr(layer, name) for name in PARAMETER_NAMES[layer.storage])
-            new: list[Any] = [
-                None if value is None else converted.setdefault(source, nn.Parameter(value, source.requires_grad))
-                for source, value in zip(old, layer.in_storage(storage, layer.weight, layer.bias))
-            ]
-            layer.store(storage, *new)
+        layer.convert(storage, converted)
     return model

@@ -1,24 +1,31 @@
 """Transformer layers that stack inside `nn.TransformerEncoder` and `nn.TransformerDecoder`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..basis.constants import Device
+from ..functional.pointwise import Activation, pointwise
+from ..plans.catalogue import Catalogue
+from ..plans.hidden import HiddenLayer
 from ..symmetry import Representation, RepresentationLike
-from .activation import Activation
 from .attention import EquivMultiheadAttention
+from .dead import warn_of_unreached_outputs
 from .dropout import EquivDropout
-from .hidden import HiddenLayers
-from .linear import EquivLinear, dead_outputs_expected
-from .module import EquivModule
+from .hidden import WithHiddenLayers
+from .linear import EquivLinear
 from .normalization import EquivLayerNorm
 
 
-class _TransformerLayer(EquivModule):
+class _TransformerLayer(WithHiddenLayers):
     """Self-attention and a feed-forward block, under the names that torch gives them."""
+
+    linear1: EquivLinear
+    activation: nn.Module
+    dropout: EquivDropout
+    linear2: EquivLinear
 
     def __init__(
         self,
@@ -51,15 +58,24 @@ class _TransformerLayer(EquivModule):
             self.multihead_attn = EquivMultiheadAttention(rep, num_heads, key_rep=memory_rep, **attention)
         elif memory_rep is not None:
             raise TypeError("An encoder layer has no memory. Use EquivTransformerDecoderLayer for memory_rep.")
-        nonlinearity = HiddenLayers(rep, rep, 1, activation, **where).after(rep, dim_feedforward)
-        with dead_outputs_expected():
-            self.linear1 = EquivLinear(rep, nonlinearity.in_rep, **linear)
-        self.activation = nonlinearity
-        self.dropout = EquivDropout(nonlinearity.out_rep, dropout, **where)
-        self.linear2 = EquivLinear(nonlinearity.out_rep, rep, **linear)
+        self._options = (pointwise(activation), dropout, {"bias": bias, "storage": storage, "init": init})
+        for name, part in self.choose_hidden([dim_feedforward], spans_output=False).items():
+            self.add_module(name, part)
+        warn_of_unreached_outputs(self.linear2, f"the feed-forward block of {rep}")
         for number in range(1, 4 if is_decoder else 3):
             self.add_module(f"norm{number}", EquivLayerNorm(rep, layer_norm_eps, bias=bias, **where))
             self.add_module(f"dropout{number}", EquivDropout(rep, dropout, **where))
+
+    def build(self, layers: Sequence[HiddenLayer], catalogue: Catalogue, **where: Any) -> dict[str, nn.Module]:
+        activation, dropout, options = self._options
+        linear: dict[str, Any] = where | options | {"allow_dead_outputs": True}
+        nonlinearity = self.nonlinearity(layers[0], catalogue, activation, **where)
+        return {
+            "linear1": EquivLinear(self.in_rep, nonlinearity.in_rep, **linear),
+            "activation": nonlinearity,
+            "dropout": EquivDropout(nonlinearity.out_rep, dropout, **where),
+            "linear2": EquivLinear(nonlinearity.out_rep, self.out_rep, **linear),
+        }
 
     def _residual(self, number: int, x: Tensor, block: Callable[[Tensor], Tensor]) -> Tensor:
         norm, dropout = getattr(self, f"norm{number}"), getattr(self, f"dropout{number}")

@@ -16,7 +16,7 @@ import numpy as np
 from . import actions
 from .intertwiners import independent_copies, refined, residual
 from .irreps import Irrep, IrrepId, Part, stacked
-from .matrices import Array, as_operator, distance, fixed_random, gaussian, orthogonality_defect, polar
+from .matrices import Array, as_operator, distance, fixed_random, gaussian, orthogonality_defect, polar, thin_svd
 
 
 def decompose(images: Array, action: actions.Action) -> list[Part]:
@@ -29,7 +29,7 @@ def decompose(images: Array, action: actions.Action) -> list[Part]:
     found = np.zeros((size, 0))
     while found.shape[1] < size:
         space = eigenspaces.pop()
-        left, strengths, _ = np.linalg.svd(space - found @ (found.T @ space), full_matrices=False)
+        left, strengths, _ = thin_svd(space - found @ (found.T @ space))
         if strengths[0] > 0.5:
             parts.append(_part(rho, left[:, strengths > 0.5], action))
             found = np.concatenate([found, stacked(parts[-1:])], axis=1)
@@ -85,7 +85,7 @@ def _spin(rho: Sequence[Any], vectors: Array, lead: Array) -> Array:
             walk.append(rho[step] @ walk[-1])
         visited = np.stack(walk, axis=-1)
         path = np.tensordot(visited, lead / np.linalg.norm(lead), (1, 0))
-        left, strengths, right = np.linalg.svd(path, full_matrices=False)
+        left, strengths, right = thin_svd(path)
         dim = int((strengths > 1e-4 * strengths[0]).sum())
         span, right = left[:, :dim], right[:dim]
         if 2 * dim < len(walk) and all(distance(span @ (span.T @ (r @ span)), r @ span) < 1e-6 for r in rho):

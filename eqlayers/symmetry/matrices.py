@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
+from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
 
 from .limits import check_generators, check_size
@@ -32,6 +32,14 @@ def gaussian(*shape: int, seed: int = 0) -> Array:
 def distance(a: ArrayLike, b: ArrayLike) -> float:
     """The largest difference between entries."""
     return float(np.abs(np.subtract(a, b)).max(initial=0.0))
+
+
+def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """The singular value decomposition of a matrix of low rank, on which LAPACK's fast routine now and then fails."""
+    try:
+        return np.linalg.svd(matrix, full_matrices=False)
+    except np.linalg.LinAlgError:
+        return linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")
 
 
 def polar(matrix: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,9 +13,13 @@ from .field import Field
 from .irreps import Irrep, IrrepId
 from .matrices import Array
 from .representation import Representation
+from .sitewise import split_sitewise
 
 MAX_TABLE_ROWS = 625
-"""Two fields get a full Clebsch-Gordan table only if the product of their sizes is at most this."""
+"""Two fields get a full Clebsch-Gordan table only if the product of their sizes per site is at most this."""
+
+MAX_SITEWISE_ROWS = 4096
+"""The same over all of their sites."""
 
 SMALL_IRREP = 25
 
@@ -45,18 +49,32 @@ class Factor(NamedTuple):
 class Product(NamedTuple):
     """A product of two fields, with outputs of unit variance on white input.
 
-    With a `table`, the outputs are `table @ kron(left, right)`. Without, it is taken site by site: the dot
-    product where both fields are the same, and otherwise the smaller one scaling the larger.
+    It is taken site by site. With a `table`, the outputs at a site are `table[site] @ kron(left, right)`. Without,
+    it is the dot product where both fields are the same, and otherwise the smaller one scaling the larger.
     """
 
     left: Field
     right: Field
     outputs: tuple[Field, ...]
     table: Array | None = None
+    pieces: tuple[int, ...] = ()
+    """Which pieces of `Tables.split` the outputs are."""
+
+
+class Piece(NamedTuple):
+    """One of the smallest fields in a product, with its rows of the table, `(sites, size per site, pairs)`."""
+
+    factor: Factor
+    rows: Array
 
 
 def irrep_ids(fields: Iterable[Field]) -> set[IrrepId]:
     return {part.irrep.id for field in fields for part in field.parts}
+
+
+def character(field: Field) -> tuple[float, ...]:
+    """The same for two fields if they differ only by a change of basis."""
+    return (field.size, *np.trace(field.images, axis1=1, axis2=2).round(6).tolist())
 
 
 def irrep_factors(fields: Iterable[Field]) -> dict[IrrepId, Factor]:
@@ -68,26 +86,42 @@ class Tables:
     """Clebsch-Gordan tables, each computed once."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[Field, Field], list[tuple[IrrepId, Factor, Array]]] = {}
+        self._known: dict[tuple[Factor, Factor], list[Piece]] = {}
 
-    def split(self, left: Field, right: Field) -> list[tuple[IrrepId, Factor, Array]]:
-        """Each irreducible part of the product, with its rows of the table; none if that is too large."""
-        if left.size * right.size > MAX_TABLE_ROWS:
+    def split(self, left: Factor, right: Factor) -> list[Piece]:
+        """The pieces of the product of two factors with the same sites; none if that is too large."""
+        sites = left.sites
+        pairs = left.field.size * right.field.size // sites.size**2
+        if pairs > MAX_TABLE_ROWS or sites.size * pairs > MAX_SITEWISE_ROWS:
             return []
         if (left, right) not in self._known:
-            first, second = (Representation.of_fields(field.symmetry, [(field, 1)]) for field in (left, right))
-            product = first.tensor(second)
-            factors, ids = irrep_factors(product.fields), product.irreps
-            rows = np.split(product.change_of_basis_inv, np.cumsum([factors[i].field.size for i in ids])[:-1])
-            self._known[left, right] = [(i, factors[i], block) for i, block in zip(ids, rows)]
+            if sites.size == 1:
+                self._known[left, right] = _split_into_irreps(left.field, right.field)
+            else:
+                found = split_sitewise(left.field, right.field, sites)
+                self._known[left, right] = [Piece(Factor(field, sites), rows) for field, rows in found]
         return self._known[left, right]
 
-    def product(self, left: Field, right: Field, wanted: Collection[IrrepId]) -> Product | None:
-        """The parts of the product that are wanted, if any."""
-        kept = [(factor.field, rows) for i, factor, rows in self.split(left, right) if i in wanted]
-        if not kept:
-            return None
-        return Product(left, right, tuple(field for field, _ in kept), np.concatenate([rows for _, rows in kept]))
+    def of_pieces(self, left: Factor, right: Factor, numbers: Sequence[int]) -> Product:
+        """The product that keeps these pieces."""
+        pieces = [self.split(left, right)[number] for number in numbers]
+        outputs = tuple(piece.factor.field for piece in pieces)
+        table = np.concatenate([piece.rows for piece in pieces], axis=1)
+        return Product(left.field, right.field, outputs, table, tuple(numbers))
+
+    def product(self, left: Factor, right: Factor, is_wanted: Callable[[Field], object]) -> Product | None:
+        """The product that keeps the wanted pieces, if there are any."""
+        numbers = [number for number, piece in enumerate(self.split(left, right)) if is_wanted(piece.factor.field)]
+        return self.of_pieces(left, right, numbers) if numbers else None
+
+
+def _split_into_irreps(left: Field, right: Field) -> list[Piece]:
+    first, second = (Representation.of_fields(field.symmetry, [(field, 1)]) for field in (left, right))
+    product = first.tensor(second)
+    by_id = irrep_factors(product.fields)
+    factors = [by_id[irrep_id] for irrep_id in product.irreps]
+    rows = np.split(product.change_of_basis_inv, np.cumsum([factor.field.size for factor in factors])[:-1])
+    return [Piece(factor, block[None]) for factor, block in zip(factors, rows)]
 
 
 def products_between(left: Sequence[Factor], right: Sequence[Factor], wanted: set[IrrepId]) -> list[Product]:
@@ -104,5 +138,5 @@ def products_between(left: Sequence[Factor], right: Sequence[Factor], wanted: se
             elif is_scalar[1] or b.field == a.sites:
                 products.append(Product(a.field, b.field, (a.field,)))
             elif a.sites.size == b.sites.size == 1:
-                products.append(tables.product(a.field, b.field, wanted))
+                products.append(tables.product(a, b, lambda field: irrep_ids([field]) & wanted))
     return [product for product in products if product and irrep_ids(product.outputs) & wanted]

@@ -5,6 +5,8 @@ from torch.testing import assert_close
 from zoo import CONTINUOUS, FINITE, group, layer_rep, null_space_basis, random_rep, relative
 
 import eqlayers as eq
+from eqlayers.basis import matmul
+from eqlayers.basis.sparse_map import sorted_sum_by_index, sum_by_index
 
 MODES = ["isotypic_expansion", "memory_heavy"]
 
@@ -58,7 +60,13 @@ def test_large_fields_go_through_their_transforms():
     compare_paths(basis)
 
 
-def test_many_copies_of_narrow_fields_and_products_large_enough_for_onednn():
+@pytest.mark.parametrize("library", ["torch's own", "oneDNN"])
+def test_many_copies_of_narrow_fields_and_large_products(library, monkeypatch):
+    calls, multiply = [], matmul.onednn_linear()
+    if library == "oneDNN" and not (matmul._ONEDNN_IS_FASTER and multiply):
+        pytest.skip("products go through oneDNN only on AMD processors with AVX-512")
+    monkeypatch.setattr(matmul, "_ONEDNN_IS_FASTER", library == "oneDNN")
+    monkeypatch.setattr(matmul, "onednn_linear", lambda: calls.append(1) or multiply)
     G = group("C3")
     a, b = 200 * G.regular_representation + 20 * G.standard_representation, 180 * G.regular_representation
     basis, W = eq.GroupHomomorphismBasis(a, b), torch.randn(b.size, a.size)
@@ -72,6 +80,13 @@ def test_many_copies_of_narrow_fields_and_products_large_enough_for_onednn():
         (slope,) = torch.autograd.grad(loss, x, create_graph=True)
         results.append((*slopes, *torch.autograd.grad(slope.square().sum(), (x, theta))))
     assert max(map(relative, *results)) < 1e-4
+    assert bool(calls) == (library == "oneDNN")
+
+
+def test_the_sum_that_cuda_takes_agrees_with_a_matrix_product():
+    terms, index = torch.randn(2, 3, 50), torch.randint(7, (50,))
+    for function in (sum_by_index, sorted_sum_by_index):
+        torch.testing.assert_close(function(terms, index, 8), terms @ torch.eye(8)[index])
 
 
 def test_fields_that_one_irrep_dominates():

@@ -1,3 +1,7 @@
+import copy
+import pickle
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
@@ -133,3 +137,74 @@ def test_layers_stack_in_torchs_containers(training, storage):
     with torch.no_grad():
         assert eq.equivariance_error(function, rep, rep, inputs=x) < 1e-5
         assert_close(function(x, eq.freeze(model)), function(x, model.eval()), rtol=1e-4, atol=1e-4)
+
+
+PROJECTIONS = ["q_proj", "k_proj", "v_proj", "out_proj"]
+
+
+class Doubled(eq.EquivLinear):
+    def forward(self, input):
+        return 2 * super().forward(input)
+
+
+def by_hook(attention, name):
+    getattr(attention, name).register_forward_hook(lambda module, inputs, output: 2 * output)
+
+
+def by_subclass(attention, name):
+    getattr(attention, name).__class__ = Doubled
+
+
+def by_wrapper(attention, name):
+    layer = getattr(attention, name)
+    doubling = eq.EquivLinear(layer.out_rep, layer.out_rep, init="identity", gain=2)
+    setattr(attention, name, nn.Sequential(layer, doubling))
+
+
+@pytest.mark.parametrize("name", PROJECTIONS)
+@pytest.mark.parametrize("double", [by_hook, by_subclass, by_wrapper])
+def test_whatever_stands_in_for_a_projection_runs(name, double, path):
+    attention, x = randomize(eq.EquivMultiheadAttention(layer_rep("regular"), 2)), torch.randn(3, 5, 32)
+    expected = copy.deepcopy(attention)
+    for parameter in getattr(expected, name).parameters():
+        parameter.data *= 2
+    double(attention, name)
+    assert_close(attention(x, x, x), expected(x, x, x), rtol=1e-4, atol=1e-4)
+
+
+def test_hooks_see_the_users_coordinates_at_any_batch_size():
+    attention = eq.EquivMultiheadAttention(32 * group("D4").regular_representation, 4)
+    seen = []
+    with nn.modules.module.register_module_forward_hook(lambda module, _, y: seen.append((module, y))):
+        for batch in (1, 64):
+            x = torch.randn(batch, 4, 256)
+            attention(x, x, x)
+            assert_close(dict(seen)[attention.q_proj], x @ attention.q_proj.weight.T, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("need_weights", [True, False])
+@pytest.mark.parametrize("options", [{}, {"add_bias_kv": True}, {"rotary": True, "batch_first": False}])
+def test_all_masks_apply_together_live_and_frozen(need_weights, options):
+    attention = randomize(eq.EquivMultiheadAttention(layer_rep("O3"), 2, **options))
+    x, bias = torch.randn(5, 5, 14), torch.randn(5, 5)
+    padding = torch.cat([PADDING, torch.ones(1, 5, dtype=torch.bool), CAUSAL[1:2]])
+    expected = attention(x, x, x, padding, need_weights, bias.masked_fill(CAUSAL, -torch.inf))
+    assert expected[0].isfinite().all()
+    assert not torch.allclose(attention(x, x, x, padding, need_weights, bias)[0], expected[0], atol=0.01)
+    for module in (attention, eq.freeze(attention)):
+        assert_close(module(x, x, x, padding, need_weights, bias, is_causal=True), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_frozen_encoder_layer_takes_all_that_the_live_one_does():
+    layer, x = randomize(eq.EquivTransformerEncoderLayer(layer_rep("O3"), 2, 16)).eval(), torch.randn(2, 3, 5, 14)
+    frozen = copy.deepcopy(pickle.loads(pickle.dumps(eq.freeze(layer))))
+    assert_close(frozen(x, is_causal=True), layer(x, CAUSAL), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("make", [partial(eq.EquivPositionalEmbedding, max_len=5), eq.EquivRotaryEmbedding])
+def test_positions_follow_the_tokens_of_sequence_first_input(make):
+    first, second = make(layer_rep("O3")), make(layer_rep("O3"), batch_first=False)
+    second.load_state_dict(first.state_dict())
+    x = torch.randn(7, 5, 14)
+    for module in (second, eq.freeze(second)):
+        assert_close(module(x.transpose(0, 1)), first(x).transpose(0, 1))

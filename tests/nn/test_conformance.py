@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import shutil
 import subprocess
 import sys
 
@@ -101,6 +102,17 @@ def test_compiles_as_one_graph_for_changing_batch_sizes(case, path):
     for batch in (2, 3, 7):
         inputs = inputs_for(module, batch, 5)
         assert_close(gradients(module, inputs, compiled), gradients(module, inputs), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="Inductor needs a C++ compiler")
+@pytest.mark.parametrize(("case", "name"), [("EquivMLP", "O3"), ("EquivTransformerEncoderLayer:dense", "regular")])
+def test_inductor_gives_the_eager_gradients_and_keeps_the_symmetry(case, name, monkeypatch):
+    monkeypatch.setattr(eq.GroupHomomorphismBasis, "choose_path", lambda self, x: "block")
+    torch.compiler.reset()
+    module = randomize(build(case, layer_rep(name))).eval()
+    compiled, inputs = torch.compile(module, fullgraph=True), inputs_for(module, 3, 5)
+    assert_close(gradients(module, inputs, compiled), gradients(module, inputs), rtol=1e-3, atol=1e-4)
+    eq.assert_equivariant(compiled, inputs=inputs[0].requires_grad_())
 
 
 def test_exports_with_a_dynamic_batch(case, path):
@@ -217,6 +229,15 @@ def test_a_wrong_width_names_both_widths_and_the_representation(module):
     with pytest.raises(ValueError) as caught:
         module(*[torch.zeros(2, 3, 101)] * len(module.input_reps))
     assert all(str(part) in str(caught.value) for part in (101, module.in_rep.size, module.in_rep))
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.bool, torch.complex64])
+def test_input_that_is_not_real_floating_point_is_refused(module, dtype):
+    inputs = [x.to(dtype) for x in inputs_for(module, 3, 5)]
+    with pytest.raises(TypeError, match=f"floating-point dtype, got {dtype}"):
+        module(*inputs)
+    with pytest.raises((AssertionError, RuntimeError), match="dtype"):
+        eq.freeze(module)(*inputs)
 
 
 def test_frozen_copy_is_plain_torch(module, path):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from zoo import LAYER_REPS, MODULES, build, first, inputs_for, layer_rep, randomize, relative
+from zoo import LAYER_REPS, MODULES, build, first, inputs_for, layer_rep, randomize, relative, stored_error
 
 import eqlayers as eq
 
@@ -26,8 +26,10 @@ def test_equivariant_with_random_parameters_and_after_training(case, rep, path):
             optimizer.zero_grad()
             (first(module(*inputs_for(module, 4, 3))) - 1).square().mean().backward()
             optimizer.step()
+    dense = [layer for layer in module.modules() if getattr(layer, "storage", None) == "dense"]
+    assert all(stored_error(layer) < 1e-5 for layer in dense)
     for dtype, tolerance in ((torch.float32, 1e-5), (torch.float64, 1e-12)):
-        eq.project_(module.to(dtype))
+        module.to(dtype)
         for training in (True, False):
             assert error_by_hand(module.train(training), dtype) < tolerance
 
@@ -42,7 +44,8 @@ def test_the_suites_cover_every_public_module():
 def test_a_perturbed_layer_fails_the_same_check():
     layer = build("EquivLinear:dense", layer_rep("O3"))
     layer.weight.data += 0.01 * torch.randn_like(layer.weight)
-    assert error_by_hand(layer, torch.float32) > 1e-3
+    layer.forward = lambda x: x @ layer.weight.T
+    assert error_by_hand(layer, torch.float32) > 1e-3 and stored_error(layer) > 1e-3
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def test_averaged_state_dicts_load_and_newer_formats_are_refused(monkeypatch):
     b.load_state_dict({key: 0.005 * value + 0.995 * b.state_dict()[key] for key, value in a.state_dict().items()})
     assert_close(b.weight, expected)
     with monkeypatch.context() as patch:
-        patch.setattr("eqlayers.nn.records.FORMAT_VERSION", 99)
+        patch.setattr("eqlayers.weights.records.FORMAT_VERSION", 99)
         future = build("EquivLinear", layer_rep("mixed")).state_dict()
     with pytest.raises(RuntimeError, match="format 99"):
         a.load_state_dict(future)

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
-from zoo import LAYER_REPS, group, layer_rep
+from zoo import LAYER_REPS, fit, group, layer_rep
 
 import eqlayers as eq
 
@@ -29,20 +29,6 @@ def test_pool_of_a_permutation_field_is_its_mean_and_spread():
     x = torch.randn(5, 4)
     expected = torch.stack([x.mean(1), (x - x.mean(1, keepdim=True)).norm(dim=1)], 1)
     assert_close(eq.InvariantPool(group("S4").standard_representation)(x), expected, atol=2e-4, rtol=0)
-
-
-def fit(model, target, sizes, steps):
-    """The fraction of the target's variance that is left unexplained on new samples."""
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-    for _ in range(steps):
-        inputs = [torch.randn(256, size) for size in sizes]
-        loss = (model(*inputs) - target(*inputs)).square().mean() / target(*inputs).var()
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        schedule.step()
-    return loss.item()
 
 
 @pytest.mark.parametrize("name", ["O", "SO3"])

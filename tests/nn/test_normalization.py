@@ -1,6 +1,9 @@
+import lightning
 import pytest
 import torch
+from lightning.pytorch.callbacks import StochasticWeightAveraging
 from torch import nn
+from torch.optim.swa_utils import update_bn
 from torch.testing import assert_close
 from zoo import group, layer_rep, randomize
 
@@ -34,8 +37,8 @@ def test_layer_norm_of_mixed_fields():
     x = torch.randn(5, 128) + 3
     y = eq.EquivLayerNorm(40 * one + 16 * V + 40 * one)(x)
     is_scalar = (torch.arange(128) < 40) | (torch.arange(128) >= 88)
-    assert_close(y[:, is_scalar], nn.functional.layer_norm(x[:, is_scalar], (80,)))
-    assert_close(y[:, 40:88], nn.functional.rms_norm(x[:, 40:88], (48,), eps=1e-5))
+    centred = x - is_scalar * x[:, is_scalar].mean(1, keepdim=True)
+    assert_close(y, nn.functional.rms_norm(centred, (128,), eps=1e-5))
     assert eq.EquivLayerNorm(one + V)(x[:, :4])[:, 0].std() > 0.01
 
 
@@ -50,3 +53,49 @@ def test_batch_norm_has_the_statistics_of_the_augmented_batch():
 def test_large_values_in_float16(norm):
     y = norm(layer_rep("O3"), dtype=torch.float16)(300 * torch.randn(64, 14).half())
     assert y.dtype == torch.float16 and abs(y.float().square().mean() - 1) < 0.05
+
+
+def test_update_bn_measures_the_statistics_anew():
+    rep = layer_rep("mixed")
+    model, batches = nn.Sequential(eq.EquivBatchNorm1d(rep)), 5 + 10 * torch.randn(4, 500, rep.size)
+    model(-100 * batches[0])
+    update_bn(batches, model)
+    assert model[0].momentum == 0.1 and model[0].num_batches_tracked == 4
+    assert_close(model.eval()(batches), eq.EquivBatchNorm1d(rep)(batches), rtol=0.01, atol=0.01)
+    eq.assert_equivariant(model)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightnings_swa_measures_the_statistics_anew():
+    class Learner(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.norm = eq.EquivBatchNorm1d(layer_rep("mixed"), momentum=1e-6)
+
+        def training_step(self, x):
+            return self.norm(x).square().mean()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+    learner, swa = Learner(), StochasticWeightAveraging(0.01, swa_epoch_start=1, annealing_epochs=1)
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "accelerator": "cpu"}
+    batches = torch.utils.data.DataLoader(5 + torch.randn(400, 12), 100)
+    lightning.Trainer(max_epochs=2, callbacks=[swa], **quiet).fit(learner, batches)
+    assert_close(learner.norm.running_mean, torch.full((4,), 5.0), rtol=0, atol=0.2)
+
+
+def test_converting_to_sync_batch_norm_keeps_the_layer_and_its_checkpoint():
+    model = randomize(eq.EquivMLP(layer_rep("mixed"), layer_rep("mixed"), [12], norm="batch"))
+    keys, x = list(model.state_dict()), torch.randn(8, 12)
+    expected = model(x)
+    converted = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+    assert converted.layers[1].is_synchronized and list(converted.state_dict()) == keys
+    assert_close(converted(x), expected)
+
+
+def test_code_that_puts_torchs_batch_norms_in_eval_mode_reaches_it():
+    norm = eq.EquivBatchNorm1d(layer_rep("mixed"))
+    norm.apply(lambda module: module.eval() if isinstance(module, nn.modules.batchnorm._BatchNorm) else None)
+    norm(torch.randn(8, 12))
+    assert norm.num_batches_tracked == 0

@@ -40,6 +40,21 @@ try:
     trained("dense", shard)
 except RuntimeError as error:
     results["dense"] = str(error)
+
+
+def normalized(x, synchronize):
+    norm = eq.EquivBatchNorm1d(rep)
+    norm = torch.nn.SyncBatchNorm.convert_sync_batchnorm(norm) if synchronize else norm
+    y = norm(x.requires_grad_())
+    return [y.detach(), torch.autograd.grad(y.sin().sum(), x)[0]], norm.running_var
+
+
+batch = 3 + torch.randn(10, rep.size, generator=torch.Generator().manual_seed(0))
+rows = slice(3) if rank == 0 else slice(3, 10)
+whole, variance = normalized(batch.clone(), synchronize=False)
+results["whole batch"] = [values[rows] for values in whole], variance
+results["synchronized"] = normalized(batch[rows].clone(), synchronize=True)
+results["alone"] = normalized(batch[rows].clone(), synchronize=False)
 torch.save(results, f"{folder}/{rank}.pt")
 distributed.barrier()
 distributed.destroy_process_group()

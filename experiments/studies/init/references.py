@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 import eqlayers as eq
 
@@ -15,10 +16,10 @@ from ..variants import equivariant_layers
 
 @torch.no_grad()
 def plain_twin(network: nn.Module) -> nn.Module:
-    """The same network with free weights from `torch.nn.init`. Not for training, which would project them."""
-    twin = eq.convert_storage(copy.deepcopy(network), "dense")
+    """The same network with free weights from `torch.nn.init`, which do not train."""
+    twin = copy.deepcopy(network)
     for layer in equivariant_layers(twin):
-        layer.weight.copy_(_torch_weight(layer))
+        layer.forward = partial(F.linear, weight=_torch_weight(layer))  # type: ignore[method-assign]
     return twin
 
 

@@ -1,0 +1,120 @@
+"""Multi-head attention on projected queries, keys and values, with torch's masks.
+
+A frozen model carries this file's source, so it imports nothing but torch.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def multi_head(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    extra: Tensor | None,
+    key_padding_mask: Tensor | None,
+    need_weights: bool,
+    attn_mask: Tensor | None,
+    average_attn_weights: bool,
+    is_causal: bool,
+    num_heads: int,
+    dropout: float,
+    may_fuse: bool,
+    twice_differentiable: bool,
+) -> tuple[Tensor, Tensor | None]:
+    """The mixed values `(..., queries, size)` and, if needed, the weights `(..., [heads,] queries, keys)`.
+
+    Args:
+        q: `(..., queries, size)`, head after head. `k` and `v` are `(..., keys, size)`.
+        extra: `(2, tokens, size)`: further keys and their values, which no mask hides.
+        may_fuse: Whether torch's fused kernel may be used. It has no forward-mode or batching rules.
+        twice_differentiable: Whether to make up for the second derivative that it lacks.
+    """
+    batch, shape = q.shape[:-2], q.shape
+    q, k, v = (_heads(x, math.prod(batch), num_heads) for x in (q, k, v))
+    kernel_is_causal = is_causal and attn_mask is None and key_padding_mask is None and extra is None
+    mask = _mask(q, k, batch, key_padding_mask, attn_mask, is_causal and not kernel_is_causal)
+    if extra is not None:
+        keys, values = (_heads(x, 1, num_heads).expand(k.shape[0], -1, -1, -1).type_as(k) for x in extra.unbind())
+        k, v = torch.cat([k, keys], 2), torch.cat([v, values], 2)
+        mask = None if mask is None else F.pad(mask, (0, extra.shape[1]))
+    weights = None
+    if need_weights or not may_fuse:
+        weights = F.dropout(_weights(q, k, mask, kernel_is_causal), dropout, dropout > 0)
+        mixed = weights @ v
+        weights = weights.mean(1) if average_attn_weights else weights
+        weights = weights.reshape(*batch, *weights.shape[1:]) if need_weights else None
+    else:
+        mixed = F.scaled_dot_product_attention(q, k, v, mask, dropout, kernel_is_causal)
+        learns_mask = mask is not None and mask.requires_grad
+        if twice_differentiable and mixed.requires_grad and not (dropout or learns_mask):
+            mixed = _TwiceDifferentiable.apply(mixed, q, k, v, mask, kernel_is_causal)
+    return mixed.transpose(1, 2).reshape(shape), weights
+
+
+def _heads(x: Tensor, count: int, num_heads: int) -> Tensor:
+    """`(..., tokens, size)` to `(count, heads, tokens, head size)`."""
+    return x.reshape(count, x.shape[-2], num_heads, x.shape[-1] // num_heads).transpose(1, 2)
+
+
+def _mask(
+    q: Tensor, k: Tensor, batch: torch.Size, padding: Tensor | None, mask: Tensor | None, is_causal: bool
+) -> Tensor | None:
+    """All masks as one term of the scores, if there is any."""
+    count, heads, queries, keys = *q.shape[:3], k.shape[2]
+    terms = [_causal(q, k)] if is_causal else []
+    if mask is not None:
+        term = _additive(mask, (queries, keys) if mask.dim() == 2 else (count * heads, queries, keys), q, "attn_mask")
+        terms.append(term if mask.dim() == 2 else term.reshape(count, heads, queries, keys))
+    if padding is not None:
+        terms.append(_additive(padding, (*batch, keys), q, "key_padding_mask").reshape(count, 1, 1, keys))
+    return sum(terms[1:], terms[0]) if terms else None
+
+
+def _additive(mask: Tensor, shape: tuple[int, ...], like: Tensor, name: str) -> Tensor:
+    """A boolean mask, True where attention is forbidden, or a float mask, as a term of the scores."""
+    if tuple(mask.shape) != shape:
+        raise ValueError(f"Expected {name} of shape {shape}, got {tuple(mask.shape)}.")
+    if mask.dtype == torch.bool:
+        return torch.zeros_like(mask, dtype=like.dtype).masked_fill(mask, -math.inf)
+    if not mask.is_floating_point():
+        raise TypeError(f"{name} must be boolean or floating point, got {mask.dtype}.")
+    return mask.to(like.dtype)
+
+
+def _causal(q: Tensor, k: Tensor) -> Tensor:
+    return torch.full((q.shape[-2], k.shape[-2]), -math.inf, dtype=q.dtype, device=q.device).triu(1)
+
+
+def _weights(q: Tensor, k: Tensor, mask: Tensor | None, is_causal: bool) -> Tensor:
+    """A query that may attend to nothing gets zero weights, as in the fused kernel. `is_causal` excludes a mask."""
+    scores = (q * q.shape[-1] ** -0.5) @ k.mT
+    mask = _causal(q, k) if is_causal else mask
+    if mask is None:
+        return scores.softmax(-1)
+    blind = (mask == -math.inf).all(-1, keepdim=True)
+    return (scores + mask.masked_fill(blind, 0)).softmax(-1).masked_fill(blind, 0)
+
+
+class _TwiceDifferentiable(torch.autograd.Function):
+    """The fused backward pass cannot be differentiated, so `create_graph=True` goes around it."""
+
+    @staticmethod
+    def forward(ctx: Any, result: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
+        ctx.save_for_backward(q, k, v, mask)
+        ctx.causal = causal
+        return result.view_as(result)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        if not torch.is_grad_enabled():
+            return gradient, None, None, None, None, None
+        q, k, v, mask = ctx.saved_tensors
+        weights = _weights(q, k, mask, ctx.causal).type_as(v)
+        pulled = gradient @ v.mT
+        scores = weights * (pulled - (pulled * weights).sum(-1, keepdim=True)) * q.shape[-1] ** -0.5
+        return None, scores @ k, scores.mT @ q, weights.mT @ gradient, None, None

@@ -1,0 +1,163 @@
+"""Batch norm, and what makes torch's tools for batch norms work on it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, distributed, nn
+
+from .._torch import BatchNormBase
+from ..basis.constants import Device
+from ..symmetry import RepresentationLike
+from .module import check_input
+from .normalization import Norm
+
+
+class EquivBatchNorm1d(Norm):
+    """Batch norm with the statistics that the batch would have if it held every transformed sample too.
+
+    Those are the invariant part of the mean and one variance per field. Features are on the **last** axis,
+    and all other axes are the batch. On trivial fields of shape `(batch, features)` this is `nn.BatchNorm1d`.
+    `swa_utils.update_bn` and `nn.SyncBatchNorm.convert_sync_batchnorm` work on it, and it stays what it is.
+
+    Examples:
+        >>> import eqlayers as eq
+        >>> eq.assert_equivariant(eq.EquivBatchNorm1d(4 * eq.groups.cyclic(3).regular_representation))
+    """
+
+    running_mean: Tensor
+    running_var: Tensor
+    num_batches_tracked: Tensor
+    is_synchronized = False
+    process_group: Any = None
+
+    def __init__(
+        self,
+        rep: RepresentationLike,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(rep, affine, True, device, dtype)
+        self.eps, self.momentum, self.affine, self.track_running_stats = (
+            eps,
+            momentum,
+            affine,
+            track_running_stats,
+        )
+        sizes = np.empty(self._fields.dim)
+        for field, slot in zip(self.in_rep.fields, self.in_rep.slots([1] * len(self.in_rep.runs))):
+            sizes[slot] = field.size
+        self._field_sizes = self.constant(sizes)
+        buffers = {
+            "running_mean": self._template.new_zeros(self._invariants.dim),
+            "running_var": self._template.new_ones(self._fields.dim),
+            "num_batches_tracked": self._template.new_zeros((), dtype=torch.long),
+        }
+        for name, value in buffers.items():
+            self.register_buffer(name, value if track_running_stats else None)
+        self.num_features = self.in_rep.size
+        self.handle = _Handle(self)
+
+    def add_module(self, name: str, module: nn.Module | None) -> None:
+        """`convert_sync_batchnorm` tries to put its own layer, which is not equivariant, in the handle's place."""
+        if name == "handle" and isinstance(module, nn.SyncBatchNorm):
+            self.is_synchronized, self.process_group = True, module.process_group
+        else:
+            super().add_module(name, module)
+
+    def reset_running_stats(self) -> None:
+        if self.track_running_stats:
+            self.running_mean.zero_()
+            self.running_var.fill_(1)
+            self.num_batches_tracked.zero_()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self.reset_running_stats()
+
+    def forward(self, input: Tensor) -> Tensor:
+        check_input(self, input, self.in_rep)
+        is_training = self.training and self.handle.training
+        is_shared = is_training and self.is_synchronized and distributed.is_initialized()
+        if self.track_running_stats and not is_training:
+            x, mean, variance = input, self.running_mean, self.running_var
+        elif not (is_shared or isinstance(input, torch.fx.Proxy)) and input.numel() == 0:
+            return input
+        else:
+            x = self.widened(input)
+            mean, variance = self._statistics(x.reshape(-1, self.in_rep.size), is_training, is_shared)
+        scale = (variance + self.eps).rsqrt()
+        scale = self._fields.expand(scale if self.weight is None else scale * self.weight)
+        shift = -self._invariants.expand(mean) * scale
+        if self.bias is not None:
+            shift = shift + self._invariants.expand(self.bias)
+        return torch.addcmul(shift, x, scale).type_as(input)
+
+    def _statistics(self, x: Tensor, is_training: bool, is_shared: bool) -> tuple[Tensor, Tensor]:
+        """The invariant mean and the variance of each field, for rows `(samples, size)`."""
+
+        def total(value: Tensor) -> Tensor:
+            return _SumOverRanks.apply(value, self.process_group) if is_shared else value
+
+        samples = int(total(torch.tensor(len(x), device=x.device))) if is_shared else x.shape[0]
+        if is_training and samples < 2:
+            raise ValueError("EquivBatchNorm1d needs more than one sample in training. Call `.eval()` first.")
+        mean = total(self._invariants.reduce(x.sum(0))) / samples
+        deviation = x - self._invariants.expand(mean)
+        variance = total(self._fields.reduce((deviation * deviation).sum(0))) / samples
+        if self.track_running_stats:
+            with torch.no_grad():
+                self.num_batches_tracked += 1
+                weight = 1 / self.num_batches_tracked if self.momentum is None else self.momentum
+                values = samples * self._field_sizes.like(x)
+                self.running_mean += weight * (mean - self.running_mean)
+                self.running_var += weight * (variance * values / (values - 1) - self.running_var)
+        return mean, variance
+
+
+class _Handle(BatchNormBase):
+    """A child that torch and Lightning take for a batch norm, and that passes their reads and writes to its owner.
+
+    Were the layer itself of that class, `convert_sync_batchnorm` would replace it. The handle is never called.
+    """
+
+    _SHARED = (
+        *("num_features", "eps", "momentum", "affine", "track_running_stats"),
+        *("weight", "bias", "running_mean", "running_var", "num_batches_tracked"),
+    )
+
+    def __init__(self, owner: EquivBatchNorm1d) -> None:
+        nn.Module.__init__(self)
+        self.__dict__["_owner"] = owner  # Not as a submodule.
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._owner, name) if name in self._SHARED else super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._SHARED:
+            setattr(self._owner, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        """It has no state of its own."""
+
+    def extra_repr(self) -> str:
+        return ""
+
+
+class _SumOverRanks(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, value: Tensor, group: Any) -> Tensor:
+        ctx.group = group
+        total = value.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(total, group=group)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _SumOverRanks.apply(gradient, ctx.group), None

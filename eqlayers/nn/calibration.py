@@ -1,0 +1,101 @@
+"""A trial run of a new network on white noise, which corrects the scales that theory gets wrong.
+
+The initializer assumes independent features. Products of a few inputs are far from that: a volume between points,
+summed over their orders, comes out a thousand times smaller. Left so, it would drown in the rounding of its neighbours.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from ..symmetry.irreps import IrrepId
+from ..symmetry.matrices import gaussian
+from .gated import GatedProducts
+from .linear import EquivLinear
+
+_SAMPLES = 128
+_TOLERATED = 4.0
+"""Variances within this factor of the right one are left alone."""
+
+_ONE_SIDED = 0.96
+"""The mean sign of a field that has only one entry in fifty on the other side of zero."""
+
+_FAINT = 1e-3
+"""A hidden variance below this is left alone, since raising it would spread its rounding over the later layers."""
+
+_ROUNDING = 1e-8
+"""An output's variance below this may be nothing but rounding."""
+
+
+@torch.no_grad()
+def calibrate(layers: nn.Sequential) -> None:
+    """Rescale, irrep by irrep, the last linear layer and those between two gated ones, to give unit variance.
+
+    A pointwise activation needs only the variance of whole fields, which the initializer gets right. Hidden
+    scalars stay as they come: raising the dot products of vectors to full size doubles the error on few samples.
+    """
+    linear = [layer for layer in layers if isinstance(layer, EquivLinear)]
+    is_gated = any(isinstance(layer, GatedProducts) for layer in layers)
+    corrected = linear[1:] if is_gated else linear[-1:]
+    features = linear[0].stored()[0].new_tensor(gaussian(_SAMPLES, linear[0].in_features))
+    was_training = layers.training
+    for layer in layers.eval():
+        if isinstance(layer, EquivLinear) and layer in linear[:-1]:
+            _centre_one_sided_fields(layer, features, is_last=layer is linear[-2])
+        if isinstance(layer, EquivLinear) and layer in corrected:
+            _rescale(layer, features, is_last=layer is linear[-1])
+        features = layer(features)
+    layers.train(was_training)
+
+
+def _rescale(layer: EquivLinear, features: Tensor, is_last: bool) -> None:
+    coefficients, blocks = layer.operands()[0].clone(), layer.basis.layout.blocks
+    least = _ROUNDING if is_last else _FAINT
+    variances = _variances(layer, layer(features))
+    factors = {
+        irrep_id: variance**-0.5
+        for irrep_id, variance in variances.items()
+        if variance > least
+        and not 1 / _TOLERATED < variance < _TOLERATED
+        and (is_last or not blocks[irrep_id].irrep.is_trivial)
+    }
+    for irrep_id, factor in factors.items():
+        coefficients[blocks[irrep_id].span] *= factor
+    if factors:
+        _store(layer, coefficients)
+
+
+def _centre_one_sided_fields(layer: EquivLinear, features: Tensor, is_last: bool) -> None:
+    """Shrink the mean of each permutation field that lies nearly all on one side of zero, to the size of its spread.
+
+    One number shifts the whole field, so in a layer of a few large fields that happens to all of them often enough.
+    Below zero, a ReLU leaves it dead. Above, it is linear, which only in the last hidden layer costs outputs their rank.
+    """
+    layout, outputs = layer.basis.layout, layer(features)
+    coefficients, is_changed = layer.operands()[0].clone(), False
+    for block in (block for block in layout.blocks.values() if block.irrep.is_trivial):
+        rows = coefficients[block.span].view(block.shape)
+        for run, _, copies in layout.target.holders[block.irrep.id]:
+            field, coordinates = layer.out_rep.runs[run]
+            if field.is_permutation and field.size > 1:
+                fields = outputs[:, torch.tensor(coordinates, device=outputs.device)]  # (samples, copies, size)
+                means = fields.mean(2, keepdim=True)
+                ratios = ((fields - means).square().mean((0, 2)) / means.square().mean((0, 2))).sqrt()
+                side = fields.sign().mean((0, 2))
+                is_one_sided = ((side.abs() if is_last else -side) > _ONE_SIDED) & (ratios.square() > _FAINT)
+                start = layout.target.offsets[block.irrep.id, run]
+                rows[start : start + copies] *= torch.where(is_one_sided, ratios, 1)[:, None, None]
+                is_changed |= bool(is_one_sided.any())
+    if is_changed:
+        _store(layer, coefficients)
+        layer.stored()[0].mul_(outputs.norm() / layer(features).norm())
+
+
+def _store(layer: EquivLinear, coefficients: Tensor) -> None:
+    layer.stored()[0].copy_(layer.basis(coefficients) if layer.storage == "dense" else coefficients)
+
+
+def _variances(layer: EquivLinear, outputs: Tensor) -> dict[IrrepId, float]:
+    """The mean square of each irrep in the outputs `(samples, size)`, over the one that the initializer aims at."""
+    layout, values = layer.basis.layout, outputs.cpu().double().numpy()
+    squares = {irrep_id: (layout.target.copies_of(irrep_id, values) ** 2).mean((0, 2)) for irrep_id in layout.blocks}
+    return {irrep_id: float(found.sum() / layout.boosts(irrep_id).sum()) for irrep_id, found in squares.items()}

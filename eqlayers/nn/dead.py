@@ -1,0 +1,127 @@
+"""Naming the outputs that cannot depend on a model's input, and the inputs that cannot matter."""
+
+import warnings
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..basis.layout import Frame
+from ..symmetry.matrices import Array, gaussian, listed
+from ..symmetry.products import MAX_TABLE_ROWS
+from .gated import GatedProducts
+from .stored_map import StoredMap
+
+_TRIAL_SAMPLES, _COPIES_CHECKED = 32, 4
+_NOISE = 1e-5
+"""An output below this share of the size that its layer gives is rounding, in float32."""
+
+
+class DeadOutputWarning(UserWarning):
+    """Some outputs of a model cannot depend on its input, or some of its inputs cannot matter."""
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, DeadOutputWarning, stacklevel=4)  # The line that builds the model.
+
+
+def _coordinates(frames: Sequence[Frame]) -> str:
+    return listed(np.concatenate([frame.coordinates.ravel() for frame in frames]))
+
+
+def warn_of_unreached_outputs(layer: StoredMap, name: str) -> None:
+    """Output fields that share no irrep with the layer's input."""
+    layout = layer.basis.layout
+    if dead := [frame for frame in layout.target.frames if not layout.reached(frame)]:
+        _warn(
+            f"Outputs {_coordinates(dead)} of {name} share no irrep with the input, so no equivariant linear map "
+            "reaches them and they are dead. EquivMLP and EquivBilinear reach more."
+        )
+
+
+def warn_of_missing_irreps(last: StoredMap) -> None:
+    """For the last layer of a model, which should reach all of each output field."""
+    layout = last.basis.layout
+    if partly := [frame for frame in layout.target.frames if layout.reached(frame) < frame.field_size]:
+        missing = sum(frame.copies * (frame.field_size - layout.reached(frame)) for frame in partly)
+        _warn(
+            f"Outputs {_coordinates(partly)} lack irreps, so {missing} of the {last.out_rep.size} dimensions of the "
+            f"output {last.out_rep} are dead. Either the symmetry forces that, or they take more products of fields, "
+            f"which are formed once per hidden layer and only up to {MAX_TABLE_ROWS} entries. Add layers, or feed a "
+            "larger product in as an input."
+        )
+
+
+def warn_of_missing_copies(last: StoredMap) -> None:
+    """For a last hidden layer that is wide enough for the output, but has too few copies of some irrep."""
+    blocks = last.basis.layout.blocks.values()
+    lost = sum(max(block.shape[0] - block.shape[1], 0) * block.irrep.size for block in blocks)
+    if lost:
+        _warn(
+            f"The outputs span at most {last.out_rep.size - lost} of the {last.out_rep.size} dimensions of "
+            f"{last.out_rep}, and the others are dead: the last hidden layer, {last.in_rep}, has fewer copies of some "
+            "irrep than the output. Give it more, or give a width in its place."
+        )
+
+
+def warn_of_ignored_inputs(first: StoredMap) -> None:
+    """For the first layer of a model, which should see all of each input field."""
+    layout = first.basis.layout
+    if partly := [frame for frame in layout.source.frames if layout.reached(frame) < frame.field_size]:
+        ignored = sum(frame.copies * (frame.field_size - layout.reached(frame)) for frame in partly)
+        _warn(
+            f"Inputs {_coordinates(partly)} of {first.in_rep} are ignored, in {ignored} dimensions: the first hidden "
+            "layer lacks their irreps, so they cannot matter. Add those fields to it, or give a width in its place."
+        )
+
+
+@torch.no_grad()
+def warn_of_vanishing_outputs(hidden: nn.Sequential, last: StoredMap, gain: float) -> None:
+    """Outputs that the symmetry forces to zero, or that need more products, show only in a trial run."""
+    outputs = _trial(hidden, last, gain, with_biases=False)
+    vanishes = np.square(outputs).mean(0) < 1
+    if vanishes.any():  # Biases start at zero, and without them an odd activation gives nothing even.
+        outputs = _trial(hidden, last, gain, with_biases=True)
+        vanishes &= np.square(outputs).mean(0) < 1
+    is_gated = any(isinstance(layer, GatedProducts) for layer in hidden)
+    layout = last.basis.layout
+    fields = [frame.coordinates for frame in layout.target.frames if layout.reached(frame)]
+    if dead := [i for index in fields for i in index[vanishes[index].all(1)].ravel()]:
+        _warn(
+            f"Outputs {listed(np.array(dead))} of {last.out_rep} are dead: they are zero for every input. Either the "
+            "symmetry forces that, as for a torque from a single vector, or they need more or wider hidden layers."
+        )
+    elif is_gated and (lost := _lost_dimensions(cast(StoredMap, hidden[0]), last, outputs)):
+        _warn(
+            f"The outputs span only {last.out_rep.size - lost} of the {last.out_rep.size} dimensions of "
+            f"{last.out_rep}, and the others are dead: the layers form too few different products. Add a hidden layer."
+        )
+
+
+def _lost_dimensions(first: StoredMap, last: StoredMap, outputs: Array) -> int:
+    """How many copies of the irreps that only products give are missing from the outputs, in dimensions."""
+    layout, lost = last.basis.layout, 0
+    for irrep_id, block in layout.blocks.items():
+        if irrep_id not in first.basis.layout.source.irreps and not block.irrep.is_trivial:
+            copies = layout.target.copies_of(irrep_id, outputs)  # (samples, multiplicity, irrep size)
+            strengths = np.linalg.svd(copies.swapaxes(1, 2).reshape(-1, block.shape[0]), compute_uv=False)
+            # Gates make any number of copies, each fainter than the last, so only a few are asked for.
+            wanted = min(block.shape[0], last.basis.layout.source.multiplicity(irrep_id), _COPIES_CHECKED)
+            found = int((strengths > max(_NOISE * strengths[0], (len(copies) * block.irrep.size) ** 0.5)).sum())
+            lost += (block.shape[0] - found) * block.irrep.size if found < wanted else 0
+    return lost
+
+
+def _trial(hidden: nn.Sequential, last: StoredMap, gain: float, with_biases: bool) -> Array:
+    """The outputs `(samples, size)` on white noise, in units of their rounding."""
+    like = last.stored()[0]
+    features = like.new_tensor(gaussian(_TRIAL_SAMPLES, cast(StoredMap, hidden[0]).in_rep.size))
+    for layer in hidden.eval():
+        features = layer(features)
+        if with_biases and isinstance(layer, StoredMap):
+            features += like.new_tensor(layer.out_rep.invariant_part(gaussian(layer.out_rep.size)))
+    hidden.train()
+    noise = _NOISE * features.square().mean().sqrt() * gain * min(1, last.in_rep.size / last.out_rep.size) ** 0.5
+    return last(features).cpu().double().numpy() / max(float(noise), 1e-300)

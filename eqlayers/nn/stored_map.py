@@ -1,0 +1,258 @@
+"""An equivariant weight and an invariant bias, in either storage."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from ..basis import GroupHomomorphismBasis, saved
+from ..basis.constants import Device
+from ..basis.invariants import invariant_vectors
+from ..basis.precision import at_full_precision
+from ..symmetry import RepresentationLike
+from ..weights.checkpointed import State
+from ..weights.computed import computed, is_written_back
+from ..weights.guard import SHARDED, Guard, distance_moved
+from ..weights.records import KEY, Record
+from ..weights.replacement import retire
+from .module import EquivModule
+
+PARAMETER_NAMES = {"coefficients": ("coefficients", "bias_coefficients"), "dense": ("weight", "bias")}
+
+_REPARAMETRIZED = "Pruning and parametrizations of an EquivLinear's weight or bias could break its symmetry."
+_NOTABLE_CHANGE = 0.01
+"""A loaded weight that its projection changes by less than this may merely have been rounded."""
+
+
+def check_storage(storage: str) -> str:
+    if storage not in PARAMETER_NAMES:
+        raise ValueError(f"storage is 'coefficients' or 'dense', got {storage!r}.")
+    return storage
+
+
+class StoredMap(EquivModule):
+    """Holds the parameters of an affine map, and keeps it equivariant however they are written, loaded or copied."""
+
+    coefficients: nn.Parameter
+    bias_coefficients: nn.Parameter | None
+    _guard: Guard | None = None
+
+    def __init__(
+        self,
+        in_rep: RepresentationLike,
+        out_rep: RepresentationLike,
+        bias: bool,
+        storage: str,
+        device: Device,
+        dtype: torch.dtype | None,
+    ) -> None:
+        super().__init__(in_rep, out_rep, device, dtype)
+        self.basis = GroupHomomorphismBasis(self.in_rep, self.out_rep, device=device, dtype=dtype)
+        self._invariants = invariant_vectors(self.out_rep, self.constant)
+        dense = check_storage(storage) == "dense"
+        weight = self.new_parameter(*((self.out_rep.size, self.in_rep.size) if dense else (self.basis.dim,)))
+        offset = self.new_parameter(self.out_rep.size if dense else self._invariants.dim)
+        self.store(storage, weight, offset if bias and self._invariants.dim else None)
+
+    def store(self, storage: str, weight: nn.Parameter, bias: nn.Parameter | None) -> None:
+        """Hold these parameters, which have the shapes of that storage."""
+        self.storage = storage
+        for name in (name for names in PARAMETER_NAMES.values() for name in names):
+            self._parameters.pop(name, None)
+        self._parameters.update(zip(PARAMETER_NAMES[storage], (weight, bias)))
+        self._watch()
+
+    def stored(self) -> tuple[Tensor, Tensor | None]:
+        """The two parameters, or the plain tensors that `DataParallel` or tensordict has put in their place."""
+        weight, bias = (
+            self._parameters[name] if name in self._parameters else self.__dict__[name]
+            for name in PARAMETER_NAMES[self.storage]
+        )
+        return cast(Tensor, weight), bias
+
+    def operands(self) -> tuple[Tensor, Tensor | None]:
+        """The coefficients and the bias vector to compute with, which are equivariant whatever is stored."""
+        weight, bias = self.stored()
+        if self.storage == "dense":
+            if getattr(self, "_is_fsdp_managed_module", False):
+                raise RuntimeError(SHARDED)
+            weight, bias = self._in_storage("coefficients", weight, bias)
+        return weight, None if bias is None else self._invariants.expand(bias)
+
+    @property
+    def weight(self) -> Tensor:
+        """The matrix `(out, in)`. A write to it gives the layer the nearest equivariant matrix."""
+        if self.storage == "dense":
+            return self._repaired()[0]
+        return computed(self.stored()[0], self.basis.forward, self.basis.projection_coefficients)
+
+    @weight.setter
+    def weight(self, value: Tensor) -> None:
+        self._stand_in("weight", value)
+
+    @property
+    def bias(self) -> Tensor | None:
+        """The vector `(out,)`, or None. A write to it gives the layer the nearest invariant vector."""
+        if self.storage == "dense":
+            return self._repaired()[1]
+        coefficients = self.stored()[1]
+        return None if coefficients is None else computed(coefficients, self._invariants.expand, self._reduce_bias)
+
+    @bias.setter
+    def bias(self, value: Tensor | None) -> None:
+        self._stand_in("bias", value)
+
+    def _repaired(self) -> tuple[Tensor, Tensor | None]:
+        # Without gradients, this may be one of several writes that make a matrix piece by piece.
+        if not torch.compiler.is_compiling() and self._guard is not None and torch.is_grad_enabled():
+            self._guard.repair_(if_written=True)
+        return self.stored()
+
+    def _stand_in(self, name: str, value: Tensor | None) -> None:
+        if self.storage == "dense":
+            self.__dict__[name] = value
+        elif not is_written_back(value, self.stored()[name == "bias"]):  # As in `layer.bias += 1`.
+            raise AttributeError(_computed_message(name))
+
+    @property
+    def _reduce_bias(self) -> Callable[[Tensor], Tensor]:
+        return partial(at_full_precision, self._invariants.reduce)
+
+    def _projections(self) -> dict[str, Callable[[Tensor], Tensor]]:
+        """They hold no reference to the layer, which the hooks on its parameters would keep alive."""
+        project_bias = partial(at_full_precision, self._invariants.project)
+        return {"weight": self.basis.orthogonal_projection, "bias": project_bias}
+
+    def _in_storage(self, storage: str, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """The parameters of that storage which are nearest to a dense weight and bias."""
+        if storage == "dense":
+            return self.basis.orthogonal_projection(weight), None if bias is None else self._projections()["bias"](bias)
+        return self.basis.projection_coefficients(weight), None if bias is None else self._reduce_bias(bias)
+
+    def project_(self) -> None:
+        """Move dense parameters to the nearest equivariant ones."""
+        if self._guard is not None:
+            self._guard.project_()
+
+    @torch.no_grad()
+    def convert(self, storage: str, converted: dict[Tensor, nn.Parameter] | None = None) -> None:
+        """Change the storage. `converted` maps old parameters to new ones, so that tied parameters stay tied."""
+        if storage == self.storage:
+            return
+        converted = {} if converted is None else converted
+        coefficients, bias = self.operands()
+        parameters: list[Any] = []
+        for old, value in zip(self.stored(), self._in_storage(storage, self.basis(coefficients), bias)):
+            if old is not None and value is not None:
+                retire(old, "`convert_storage` replaced them")
+                converted.setdefault(old, nn.Parameter(value, old.requires_grad))
+            parameters.append(None if old is None else converted[old])
+        self.store(storage, *parameters)
+
+    # Checkpoints.
+
+    def meaning(self) -> Record:
+        return {"basis": saved.describe(self.basis.layout)}
+
+    def means_the_same(self, record: Record) -> bool:
+        return self.storage == "dense" or saved.same_basis(record["basis"], self._record["basis"])
+
+    def adapt(self, state: State, prefix: str, record: Record | None) -> None:
+        """Convert entries of the other storage or of another change of basis, and project dense ones."""
+        names = PARAMETER_NAMES[self.storage]
+        if prefix + "coefficients" in state:
+            if self.storage == "coefficients" and (record is None or self.means_the_same(record)):
+                return
+            if record is None:
+                raise RuntimeError(f"{prefix}coefficients need the entry {prefix}{KEY} to become a matrix.")
+            coefficients, offset = (self._popped(state, prefix + name) for name in PARAMETER_NAMES["coefficients"])
+            assert coefficients is not None
+            weight = saved.saved_matrix(record["basis"], coefficients).to(coefficients)
+            values = self._in_storage(self.storage, weight, None if offset is None else self._invariants.expand(offset))
+            state.update({prefix + name: value for name, value in zip(names, values) if value is not None})
+            return
+        self._adapt_dense(state, prefix)
+
+    @torch.no_grad()
+    def _adapt_dense(self, state: State, prefix: str) -> None:
+        """Project the entries `weight` and `bias`. What is equivariant already stays as it is to the bit."""
+        shapes = {"weight": (self.out_rep.size, self.in_rep.size), "bias": (self.out_rep.size,)}
+        reductions = {"weight": self.basis.projection_coefficients, "bias": self._reduce_bias}
+        changes = {}
+        for (dense_name, project), name in zip(self._projections().items(), PARAMETER_NAMES[self.storage]):
+            key = prefix + dense_name
+            # Anything else is left for torch to report.
+            fits = key in state and state[key].shape == shapes[dense_name] and not state[key].is_meta
+            if fits and (name == dense_name or prefix + name not in state):
+                value = cast(Tensor, self._popped(state, key))
+                projected = project(value)
+                changes[key] = distance_moved(value, projected)
+                value = projected if changes[key] else value
+                state[prefix + name] = value if name == dense_name else reductions[dense_name](value)
+        for key in [key for key, change in changes.items() if change > _NOTABLE_CHANGE][:1]:
+            warnings.warn(
+                f"{key} is not equivariant for {self._symmetry_name()}; loading its projection changed it by "
+                f"{changes[key]:.0%}. If it should have been equivariant, check the order of the fields.",
+                stacklevel=2,
+            )
+
+    def _popped(self, state: State, key: str) -> Tensor | None:
+        """An entry, taken out, in at least this layer's precision."""
+        value = state.pop(key, None)
+        return None if value is None else value.to(torch.promote_types(value.dtype, self._template.dtype))
+
+    def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        if self._guard is not None:
+            self._guard.repair_()
+        super()._save_to_state_dict(*args, **kwargs)
+
+    def train(self, mode: bool = True) -> Any:
+        if self._guard is not None and not torch.compiler.is_compiling():
+            self._guard.repair_(if_written=True)
+        return super().train(mode)
+
+    # Hooks do not survive copying, pickling or the replacement of a parameter, so each of those renews them.
+
+    def _watch(self) -> None:
+        if self._guard is not None:
+            self._guard.detach()
+        self._guard = Guard(self, self._projections(), (self.in_rep, self.out_rep)) if self.storage == "dense" else None
+
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        if self.storage != "dense" and name in PARAMETER_NAMES["dense"]:
+            raise AttributeError(_computed_message(name))
+        if name in ("weight_orig", "bias_orig", "weight_g"):
+            raise TypeError(_REPARAMETRIZED)
+        super().register_parameter(name, param)
+        self._watch()
+
+    def __delattr__(self, name: str) -> None:
+        if name in PARAMETER_NAMES["dense"]:
+            raise TypeError(_REPARAMETRIZED)
+        super().__delattr__(name)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        before = self._template.dtype
+        super()._apply(fn, recurse)
+        self._watch()
+        if self._template.dtype != before:
+            self.project_()  # Or the weights would stay equivariant only to the precision that they had.
+        return self
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self._watch()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_guard"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._watch()
+
+
+def _computed_message(name: str) -> str:
+    return f"{name} is computed from coefficients. Write into it, as by `{name}.data.copy_`, or use storage='dense'."

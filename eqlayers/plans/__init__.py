@@ -1,0 +1,1 @@
+"""Frozen descriptions of what a network holds, without torch."""
