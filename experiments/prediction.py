@@ -12,16 +12,18 @@ import torch
 from .errors import InputError
 from .metrics import outputs
 from .scaling import ScaledModel
-from .tables.cells import Cell, as_text, matches
-from .tables.columns import blocks, encode_samples, numeric_names
+from .tables.cells import matches
+from .tables.columns import blocks, encode, numeric_names
+from .tables.files import PARQUET, WORKBOOKS, extension
 from .tables.numbers import decimal_mark, read_numbers
 from .tables.sheet import Sheet, read_sheet
-from .tables.writing import as_csv, as_file, stores_types, with_numbers
-
-__all__ = ["as_text", "predict", "predictions_as_csv", "predictions_as_file"]
+from .tables.summaries import refuse_summary_rows
+from .tables.writing import as_file
 
 # Enough for a float32 network's output on top of a large offset.
 SIGNIFICANT_DIGITS = 12
+# Numbers that lose nothing by being stored as numbers, unlike `007` and `+49`.
+_PLAIN_NUMBER = r"-?(?:0|[1-9]\d{{0,14}})(?:[{mark}]\d+)?(?:[eE][-+]?\d+)?"
 
 
 def predict(
@@ -33,11 +35,6 @@ def predict(
 ) -> pd.DataFrame:
     """One row per data row of `file`: each target in raw units, or its label and `NAME_probability`."""
     return _predict(model, *_read(model, Path(file), decimal, encoding, sheet))
-
-
-def predictions_as_csv(model: ScaledModel, file: Path, decimal: str | None, encoding: str | None) -> str:
-    """The file's rows with the predictions appended, as text in the file's own delimiter and decimal mark."""
-    return predictions_as_file(model, file, decimal, encoding).decode("utf-8")
 
 
 def predictions_as_file(
@@ -54,32 +51,32 @@ def predictions_as_file(
     """
     table, mark = _read(model, file, decimal, encoding, sheet)
     predictions = _predict(model, table, mark)
-    given = _given_columns(model, table, mark, typed=output is not None and stores_types(output))
-    header = _given_names(model, table, list(predictions.columns))
+    given = table.frame
+    if output is not None and extension(output) in PARQUET + WORKBOOKS:
+        given = _with_numbers(model, table, mark)
+    given = given.set_axis(_given_names(model, table, list(predictions)), axis="columns")
     # A blank margin beside a worksheet's table is no column.
-    kept = [position for position, name in enumerate(header) if name or any(cell != "" for cell in given[position])]
-    header = [header[position] for position in kept] + list(predictions.columns)
-    columns = [given[position] for position in kept] + [_rounded(predictions[name]) for name in predictions]
-    rows = list(zip(*columns))
+    is_margin = (given.columns == "") & (given == "").all().to_numpy()
+    rounded = predictions.map(lambda cell: cell if isinstance(cell, str) else float(f"{cell:.{SIGNIFICANT_DIGITS}g}"))
+    frame = pd.concat([given.loc[:, ~is_margin], rounded.set_axis(given.index)], axis="columns")
     delimiter = table.delimiter or ("," if mark == "." else ";")
-    if output is None:
-        return as_csv(header, rows, delimiter, mark).encode("utf-8")
-    return as_file(output, header, rows, delimiter, mark)
+    return as_file(frame, output or Path("predictions"), delimiter, mark)
 
 
 def _read(
     model: ScaledModel, file: Path, decimal: str | None, encoding: str | None, worksheet: str | None
 ) -> tuple[Sheet, str]:
     labels = [label for column in model.inputs + model.targets for label in column.labels]
-    sheet = read_sheet(file, [column.name for column in model.inputs], encoding, worksheet, labels=labels)
+    sheet = read_sheet(file, [column.name for column in model.inputs], encoding, worksheet)
+    refuse_summary_rows(sheet, labels)
     return sheet, decimal_mark(sheet, numeric_names(model.inputs), decimal)
 
 
 def _predict(model: ScaledModel, sheet: Sheet, mark: str) -> pd.DataFrame:
-    output = outputs(model, torch.from_numpy(encode_samples(sheet, model.inputs, mark))).cpu()
+    output = outputs(model, torch.from_numpy(encode(sheet, model.inputs, mark))).cpu()
     for index in np.flatnonzero(~output.isfinite().all(dim=1).numpy())[:1]:
         raise InputError(
-            f"{sheet.place}, row {sheet.row_numbers[index]}: the prediction is not finite. Either the row lies far "
+            f"{sheet.place}, row {sheet.frame.index[index]}: the prediction is not finite. Either the row lies far "
             "outside the training data, or training diverged: then train again with a lower optimizer.lr."
         )
     taken = [column.name for column in model.inputs + model.targets]
@@ -104,26 +101,20 @@ def _given_names(model: ScaledModel, sheet: Sheet, predicted: list[str]) -> list
     return names
 
 
-def _given_columns(model: ScaledModel, sheet: Sheet, mark: str, typed: bool) -> list[Sequence[Cell]]:
-    """The file's columns. For a format that is `typed`, numbers that were written as text become numbers."""
-    columns: list[Sequence[Cell]] = list(zip(*sheet.rows))
-    if not typed:
-        return columns
+def _with_numbers(model: ScaledModel, sheet: Sheet, mark: str) -> pd.DataFrame:
+    """The file's cells for a format that has types: numbers that were written as text become numbers."""
+    frame = sheet.frame.copy()
     if sheet.delimiter:
-        columns = [with_numbers(column, mark) for column in columns]
-    for column in model.inputs:
-        name = column.name
-        columns[sheet.positions[name]] = (
-            sheet.values(name) if column.labels else read_numbers(sheet, name, mark).tolist()
-        )
-    return columns
+        for position, column in sheet.frame.drop(columns=sheet.positions.values()).items():
+            if column[column != ""].str.fullmatch(_PLAIN_NUMBER.format(mark=mark)).all():
+                numbers = [cell and float(cell.replace(mark, ".")) for cell in column]
+                frame[position] = pd.Series(numbers, frame.index).convert_dtypes().astype(object)
+    for name in numeric_names(model.inputs):
+        frame[sheet.positions[name]] = read_numbers(sheet, name, mark)
+    return frame
 
 
 def _unused(name: str, taken: Sequence[str]) -> str:
     """`name`, or else the first of `name_2`, `name_3`, ... that is not taken."""
     candidates = (name if number == 1 else f"{name}_{number}" for number in count(1))
     return next(candidate for candidate in candidates if not matches(candidate, taken))
-
-
-def _rounded(column: pd.Series) -> list[Cell]:
-    return [cell if isinstance(cell, str) else float(f"{cell:.{SIGNIFICANT_DIGITS}g}") for cell in column]

@@ -8,8 +8,8 @@ from lightning.pytorch.loggers import WandbLogger
 from matplotlib.figure import Figure
 
 from ..files import print_text, write_whole
-from ..prediction import as_text
 from ..run import Run
+from ..tables.writing import as_text
 
 DPI = 130
 

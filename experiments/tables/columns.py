@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import InputError, suggestion
+from ..errors import suggestion
 from .cells import MISSING, matches
-from .numbers import missing_value, read_numbers
+from .numbers import read_numbers
 from .sheet import Sheet
-from .summaries import find_summary_numbers
 
 # One program writes the class 2 as `2`, and another as `2.0`.
 _ZERO_DECIMALS = re.compile(r"^(-?\d+)[.,]0$")
@@ -48,26 +47,12 @@ def numeric_names(columns: Sequence[Column]) -> list[str]:
 
 def encode(sheet: Sheet, columns: Sequence[Column], mark: str) -> np.ndarray:
     """The sheet's rows as a float64 array (rows, coordinates), given its decimal mark."""
-    encoded = np.zeros((len(sheet.rows), sum(column.size for column in columns)))
+    encoded = np.zeros((len(sheet.frame), sum(column.size for column in columns)))
     for column, block in blocks(columns):
         if column.labels:
             encoded[np.arange(len(encoded)), block.start + _label_indices(sheet, column)] = 1.0
         else:
             encoded[:, block.start] = read_numbers(sheet, column.name, mark)
-    return encoded
-
-
-def encode_samples(sheet: Sheet, columns: Sequence[Column], mark: str) -> np.ndarray:
-    """As `encode`, for all the columns in use. A row that is the sum or the mean of others is an error."""
-    encoded = encode(sheet, columns, mark)
-    numeric = {sheet.positions[name] for name in numeric_names(columns)}
-    others = [column for position, column in enumerate(zip(*sheet.rows)) if position not in numeric]
-    if summary := find_summary_numbers(encoded[:, numeric_mask(columns)], others):
-        index, statistic = summary
-        raise InputError(
-            f"{sheet.place}, row {sheet.row_numbers[index]}: its numbers are the {statistic} of other rows. "
-            "It is a summary row, not a sample. Delete it."
-        )
     return encoded
 
 
@@ -79,8 +64,7 @@ def _label_indices(sheet: Sheet, column: Column) -> np.ndarray:
         found = matches(cell, column.labels) or matches(_ZERO_DECIMALS.sub(r"\1", cell), whole)
         if len(found) != 1:
             if MISSING.fullmatch(cell):
-                raise missing_value(sheet, column.name, cells.index(cell))
-            problem = f"unknown label {cell!r}. {suggestion(cell, column.labels)}"
-            raise sheet.error(column.name, cells.index(cell), problem)
+                raise sheet.missing_value(column.name, cell)
+            raise sheet.error(column.name, cell, f"unknown label {cell!r}. {suggestion(cell, column.labels)}")
         indices[cell] = found[0]
     return np.array([indices[cell] for cell in cells])

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 from ..errors import InputError, listing, suggestion
-from .cells import Cell, fold, matches, text_of, tidy
+from .cells import Cell, fold, matches, text_of
 from .files import Grid
 
 HEADER_SEARCH_ROWS = 100
@@ -40,43 +40,32 @@ class Header:
 
 
 def find_header(path: Path, grids: Sequence[Grid], names: Sequence[str]) -> Header:
-    """The row that holds the most of `names`. In a workbook, only one sheet may have them all."""
+    """The first row that holds the most of `names`. In a workbook, only one sheet may have them all."""
     wanted = {fold(name) for name in names}
-    headers = [header for grid in grids if (header := _best_row(grid, wanted))]
+    headers = [header for grid in grids for header in _candidates(grid, wanted)]
     if not headers:
         raise InputError(f"{path} is empty. Expected a header row with {listing(names)}, then the data.")
-    best = max(headers, key=lambda header: header.found)
+    best = max(headers, key=lambda header: (header.found, not header.is_comment))
     if not best.found:
         start = (best.grid.delimiter or ",").join(best.cells)[:80]
         raise InputError(
             f"{path}: no header row with any of the columns {listing(names)}. Row {best.number} starts with {start!r}."
         )
-    complete = [header.grid.place.removeprefix(f"{path}, ") for header in headers if header.found == len(wanted)]
-    if best.grid.delimiter is None and len(complete) > 1:
+    complete = {header.grid.place: None for header in headers if header.found == len(wanted)}
+    if len(complete) > 1:
+        sheets = " and ".join(place.removeprefix(f"{path}, ") for place in complete)
         raise InputError(
-            f"{path}: {' and '.join(complete)} each have the columns {listing(names)}. "
+            f"{path}: {sheets} each have the columns {listing(names)}. "
             "Name one: `sheet: NAME` in the YAML file, or --sheet for `predict`."
         )
-    return best
+    # A comment may mention the columns before the one that lists them.
+    comments = takewhile(lambda header: header.is_comment, headers[headers.index(best) :])
+    return max(reversed([best, *comments]), key=lambda header: header.found)
 
 
 def is_comment(row: Sequence[Cell], delimiter: str | None) -> bool:
     """Whether a line of text starts with `#` and a space. A first cell such as `#1` is data."""
-    if delimiter is None or not row:
-        return False
-    return row[0].startswith("# ") or (row[0] == "#" and (delimiter == " " or len(row) == 1))
-
-
-def _best_row(grid: Grid, wanted: set[str]) -> Header | None:
-    best = None
-    only_comments_since = False
-    for candidate in _candidates(grid, wanted):
-        # A comment may mention the columns before the line that lists them.
-        replaces_comment = best is not None and only_comments_since and candidate.found == best.found
-        if best is None or candidate.found > best.found or replaces_comment:
-            best, only_comments_since = candidate, True
-        only_comments_since &= candidate.is_comment
-    return best
+    return delimiter is not None and f"{delimiter.join(row)} ".startswith("# ")
 
 
 def _candidates(grid: Grid, wanted: set[str]) -> Iterator[Header]:
@@ -88,9 +77,8 @@ def _candidates(grid: Grid, wanted: set[str]) -> Iterator[Header]:
                 cells.pop()
             if not cells:
                 continue
-            bare = tidy(cells[0].removeprefix("#"))
-            marked = is_comment(cells, grid.delimiter) or (cells[0].startswith("#") and fold(bare) in wanted)
-            commented = marked and fold(cells[0]) not in wanted
+            bare = cells[0].removeprefix("#").strip()
+            commented = fold(cells[0]) not in wanted and (is_comment(cells, grid.delimiter) or fold(bare) in wanted)
             if commented:
                 cells = [bare, *cells[1:]] if bare else cells[1:]
             yield Header(grid, number, cells, len(wanted & set(map(fold, cells))), commented)

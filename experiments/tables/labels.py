@@ -4,59 +4,53 @@ import re
 from collections.abc import Sequence
 
 from ..errors import InputError, listing
-from .cells import MISSING, fold, is_number, matches
-from .numbers import missing_value
+from .cells import MISSING, fold, matches
+from .numbers import is_number
 from .sheet import Sheet
 from .spec import Rule
 
 MAX_INFERRED_LABELS = 200
 # A few words such as `unknown` do not turn a column of amounts into labels.
 QUANTITY_SHARE = 0.75
-# `class 1`, `class 2`, ... count up from 0 or 1, with gaps. Amounts run far beyond how many there are.
-MAX_NUMBERING_GAP = 3
-# Up to this many names such as `S235` and `S355` are a list of types, whatever their numbers.
-MAX_TYPE_NAMES = 10
 
+_STARTS_WITH_NUMBER = re.compile(r"\W{0,3}\d")  # 5kg, 5%, 2024-01-31, but also 1st
 _QUANTITY = re.compile(
     r"""
-      ^\W{0,3}\d                        # 5 kg, $5, 5%, 2024-01-31
-    | \d[.,:/]\ ?\d | \d[eE][-+]\d      # USD 1.5, Jan 31, 2024
-    | [(\[{=<>~≈$€£¥₹]\ ?[-+−]?\.?\d    # tensor(5), x=5, US$ 5
-    | \ [-+−]\d                         # about -5
-    | ^[A-Z]{3}\s\d                     # USD 5
+      ^\W{0,3}\d+(?:[.,]\d|\ |%)  # 1.5m, 5 kg, 5%
+    | \ [-+−]?\d+[.,]\ ?\d  # SEK 1.5, Jan 31, 2024
+    | ^[\w.]*[(\[=]+\ ?[-+−]?\d  # tensor(5), [5], x=5
+    | (?:[$€£¥₹]|^(?:USD|EUR|GBP|JPY|CNY|CHF|INR|CAD|AUD|Rs))\ ?[-+−]?\d  # R$ 5, USD 5
     """,
     re.VERBOSE,
 )
-_NUMBERED = re.compile(r"(\D+)(\d+)(\D*)")
 
 
 def holds_text(sheet: Sheet, name: str) -> bool:
     """Whether no cell of the column is a number. One number makes the other cells errors, not labels."""
-    return not any(is_number(cell) for cell in sheet.cells(name))
+    return not any(map(is_number, sheet.texts[sheet.positions[name]].unique()))
 
 
 def find_labels(sheet: Sheet, name: str, declared: bool) -> set[str]:
     """A categorical column's labels. Unless it is `declared` so, what may be a slip is an error."""
     cells = sheet.cells(name)
     distinct = list(dict.fromkeys(cells))
-    if "" in distinct:
-        raise missing_value(sheet, name, cells.index(""))
+    for cell in distinct:
+        if not cell or (MISSING.fullmatch(cell) and not declared):
+            raise sheet.missing_value(name, cell)
     if declared:
         return set(distinct)
     way_out = "If the labels are meant as written, list the column under `categorical`."
     spellings: dict[str, str] = {}
     for cell in distinct:
-        if MISSING.fullmatch(cell):
-            raise sheet.error(name, cells.index(cell), f"missing value ({cell}). Fill it in. {way_out}")
         first = spellings.setdefault(fold(cell).rstrip("."), cell)
         if first != cell:
-            raise sheet.error(name, cells.index(cell), f"{cell!r} is also spelled {first!r}. {way_out}")
+            raise sheet.error(name, cell, f"{cell!r} is also spelled {first!r}. {way_out}")
     if not any(map(is_number, distinct)) and (quantities := _quantities(distinct)):
         problem = f"{quantities[0]!r} looks like a quantity or a date. Write plain numbers, without units."
-        raise sheet.error(name, cells.index(quantities[0]), f"{problem} {way_out}")
+        raise sheet.error(name, quantities[0], f"{problem} {way_out}")
     if len(distinct) > MAX_INFERRED_LABELS or len(distinct) == len(cells):
         problem = f"{len(distinct)} different texts in {len(cells)} rows, like {cells[0]!r}: identifiers?"
-        raise sheet.error(name, 0, f"{problem} Leave the column out, or write plain numbers. {way_out}")
+        raise sheet.error(name, cells[0], f"{problem} Leave the column out, or write plain numbers. {way_out}")
     return set(distinct)
 
 
@@ -89,13 +83,7 @@ def unseen_labels(rules: Sequence[Rule], seen: list[str]) -> set[str]:
 
 def _quantities(texts: list[str]) -> list[str]:
     """The texts that are numbers with something around them, if most are."""
+    if all(map(_STARTS_WITH_NUMBER.match, texts)):
+        return texts
     quantities = list(filter(_QUANTITY.search, texts))
-    if len(quantities) >= QUANTITY_SHARE * len(texts):
-        return quantities
-    numbered = [match for text in texts if (match := _NUMBERED.fullmatch(text))]
-    wordings = {(match[1].rstrip("-"), match[3]) for match in numbered}
-    if len(numbered) < max(2, QUANTITY_SHARE * len(texts)) or len(wordings) > 1:
-        return []
-    counts_up = max(int(match[2]) for match in numbered) <= MAX_NUMBERING_GAP * len(numbered)
-    names_types = len(numbered) <= MAX_TYPE_NAMES and not numbered[0][1][-1].isspace()
-    return [] if counts_up or names_types else [match[0] for match in numbered]
+    return quantities if len(quantities) >= QUANTITY_SHARE * len(texts) else []

@@ -1,20 +1,22 @@
 """The data rows of a table's file, and the named columns in them."""
 
 import csv
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+
+import pandas as pd
 
 from ..errors import InputError
 from .cells import Cell, text_of
-from .files import open_grids
+from .files import WORKBOOKS, extension, open_grids
 from .header import Header, find_header, is_comment
-from .summaries import find_summary_word
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """The data rows of a file. `row_numbers` counts as a spreadsheet does, from 1 at the top.
+    """The data of a file. `frame` has a column for each cell of `header`, and a spreadsheet's row numbers.
 
     `place` names the file in messages, with its worksheet. `delimiter` is None for a workbook or a Parquet file.
     """
@@ -24,55 +26,44 @@ class Sheet:
     delimiter: str | None
     header: list[str]
     positions: dict[str, int]
-    rows: list[list[Cell]]
-    row_numbers: list[int]
+    frame: pd.DataFrame
 
-    def values(self, name: str) -> list[Cell]:
-        """One column, top to bottom, as the file stores it."""
-        position = self.positions[name]
-        return [row[position] for row in self.rows]
+    @cached_property
+    def texts(self) -> pd.DataFrame:
+        """The frame as text, in the type that pandas searches fastest."""
+        return (self.frame if self.delimiter else self.frame.map(text_of)).astype("string[pyarrow]")
 
     def cells(self, name: str) -> list[str]:
         """One column, top to bottom, as text."""
-        return list(map(text_of, self.values(name)))
+        return self.texts[self.positions[name]].tolist()
 
-    def error(self, name: str, index: int, problem: str) -> InputError:
-        """An error about the cell in column `name` of data row `index`."""
-        return InputError(f"{self.place}, row {self.row_numbers[index]}, column {name!r}: {problem}")
+    def error(self, name: str, cell: str, problem: str) -> InputError:
+        """An error about the first `cell` in column `name`."""
+        row = self.frame.index[self.cells(name).index(cell)]
+        return InputError(f"{self.place}, row {row}, column {name!r}: {problem}")
+
+    def missing_value(self, name: str, cell: str) -> InputError:
+        """The error for a cell that is empty or says that it has no value."""
+        problem = f"missing value ({cell or 'empty'}). Fill it in, or delete the row."
+        if cell:
+            problem += " If it is a label, list the column under `categorical`."
+        elif extension(self.path) in WORKBOOKS:
+            problem += " A formula has no value if it fails, or until a spreadsheet program has saved it."
+        return self.error(name, cell, problem)
 
 
-def read_sheet(
-    path: Path,
-    names: Sequence[str],
-    encoding: str | None = None,
-    worksheet: str | None = None,
-    categorical: Collection[str] = (),
-    labels: Collection[str] = (),
-) -> Sheet:
-    """Read the table whose header holds `names`.
-
-    A word such as `Mean` marks a summary row, unless it is one of `labels` or in a `categorical` column.
-    """
+def read_sheet(path: Path, names: Sequence[str], encoding: str | None = None, worksheet: str | None = None) -> Sheet:
+    """Read the table whose header holds `names`."""
     header = find_header(path, open_grids(path, encoding, worksheet), names)
-    place = header.grid.place
     positions = {name: header.position(name, names) for name in names}
     rows = dict(_data_rows(header))
     if not rows:
-        raise InputError(f"{place}: no data rows below the header in row {header.number}.")
-    sheet = Sheet(path, place, header.grid.delimiter, header.cells, positions, list(rows.values()), list(rows))
-
-    declared = {positions[name] for name in categorical}
-    for position, column in enumerate(zip(*sheet.rows)):
-        if (index := find_summary_word(column, labels, position in declared)) is not None:
-            raise InputError(
-                f"{place}, row {sheet.row_numbers[index]}: {column[index]!r} marks a summary row, not a sample. "
-                "Delete it. If it is a sample, reword that cell. A label such as `average` is also accepted in a "
-                "column that is listed under `categorical`."
-            )
-    return sheet
+        raise InputError(f"{header.grid.place}: no data rows below the header in row {header.number}.")
+    frame = pd.DataFrame(list(rows.values()), index=list(rows), dtype=object)
+    return Sheet(path, header.grid.place, header.grid.delimiter, header.cells, positions, frame)
 
 
-def _data_rows(header: Header) -> Iterator[tuple[int, list[Cell]]]:
+def _data_rows(header: Header) -> Iterator[tuple[int, tuple[Cell, ...]]]:
     """The rows below the header with their numbers, each as wide as the header."""
     grid, width = header.grid, len(header.cells)
     number = 0
@@ -86,21 +77,22 @@ def _data_rows(header: Header) -> Iterator[tuple[int, list[Cell]]]:
             if not any(texts) or texts[:width] == header.cells:
                 continue
             if grid.delimiter:
-                _check_width(f"{grid.place}, row {number}", row, width, grid.delimiter)
-            yield number, row[:width]
+                _check_width(grid.place, number, row, width, grid.delimiter)
+            yield number, tuple(row[:width])
     except csv.Error as error:
         raise InputError(f"{grid.place}, near row {number}: {error}. Look for an unclosed quote.") from error
 
 
-def _check_width(where: str, row: list[str], width: int, delimiter: str) -> None:
+def _check_width(place: str, number: int, row: list[str], width: int, delimiter: str) -> None:
     # An unclosed quote swallows the rows that follow it into one cell.
-    further_lines = (line for cell in row if "\n" in cell for line in cell.split("\n")[1:])
-    if any(line and line.count(delimiter) == width - 1 for line in further_lines):
-        raise csv.Error("a cell holds several rows")
+    if "\n" in "".join(row):
+        further_lines = [line for cell in row for line in cell.split("\n")[1:]]
+        if any(line and line.count(delimiter) == width - 1 for line in further_lines):
+            raise csv.Error("a cell holds several rows")
     # Between spaces a cell cannot be empty: that is a space at the end of the line.
     filled = len(row) - (delimiter == " " and not row[-1] and len(row) == width)
     if filled < width or any(row[width:]):
         raise InputError(
-            f"{where}: {filled} cell(s) starting with {row[0]!r}, but the header has {width}. "
+            f"{place}, row {number}: {filled} cell(s) starting with {row[0]!r}, but the header has {width}. "
             f"Complete or delete the row, and quote values that contain {delimiter!r}."
         )

@@ -1,127 +1,88 @@
 """Writing a table in the format that a file's extension names. Text stays text in each."""
 
 import csv
-import io
-import re
-from collections.abc import Sequence
 from datetime import date, time, timedelta
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 from openpyxl.utils.exceptions import IllegalCharacterError
-from pandas.io.common import get_handle, infer_compression
 
 from ..errors import InputError
-from .cells import READS_BOTH_WAYS, Cell, as_text, is_stored_number, text_of
+from .cells import FORMULA_STARTS, Cell, is_stored_number, text_of
 from .files import PARQUET, WORKBOOKS, extension
+from .numbers import READS_BOTH_WAYS, is_number
 
 # A spreadsheet keeps 15 digits of a number, so a longer identifier goes in as text.
 LONGEST_WHOLE_NUMBER = 10**15
-# Numbers that lose nothing by being stored as numbers, unlike `007` and `+49`.
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?")
 
 
-def as_csv(header: Sequence[str], rows: Sequence[Sequence[Cell]], delimiter: str, mark: str) -> str:
-    """The table as text, with the decimal mark `mark` in its stored numbers."""
-    lines = [[_written(cell, delimiter, mark) for cell in row] for row in (header, *rows)]
-    # Between spaces, only quotes can show that a cell is empty.
-    has_gaps = delimiter == " " and not all(map(all, lines))
-    text = io.StringIO()
-    writer = csv.writer(
-        text, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_ALL if has_gaps else csv.QUOTE_MINIMAL
-    )
-    writer.writerows(lines)
-    return text.getvalue()
+def as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula. An apostrophe keeps it text."""
+    # Labels such as `+` and `--` hold nothing to compute.
+    is_harmless = not cell.startswith(FORMULA_STARTS) or is_number(cell) or not cell.strip("+-")
+    return cell if is_harmless else f"'{cell}"
 
 
-def as_file(path: Path, header: Sequence[str], rows: Sequence[Sequence[Cell]], delimiter: str, mark: str) -> bytes:
-    """The contents of a file named `path`. `delimiter` and `mark` apply if that name means text."""
+def as_file(frame: pd.DataFrame, output: Path, delimiter: str, mark: str) -> bytes:
+    """The contents of a file named `output`. `delimiter` and `mark` apply if that name means text."""
     try:
-        if extension(path) in PARQUET:
-            content = _parquet(header, rows)
-        elif extension(path) == ".xlsx":
-            content = _workbook(header, rows)
-        elif extension(path) in WORKBOOKS:
-            raise ValueError("of the workbook formats, only .xlsx can be written")
-        else:
-            content = as_csv(header, rows, _delimiter(path, delimiter), mark).encode("utf-8")
-        return _packed(path, content)
-    except (ValueError, ImportError, IllegalCharacterError) as error:
-        raise InputError(
-            f"Cannot write {path}: {str(error).rstrip('.')}. Choose another format, such as .csv."
-        ) from error
+        with TemporaryDirectory() as folder:
+            # pandas takes the compression, and the name inside an archive, from the file's name.
+            path = Path(folder, output.name.lower())
+            if extension(path) in PARQUET:
+                frame.apply(_with_one_type).to_parquet(path, index=False)
+            elif path.suffix == ".xlsx":
+                _write_workbook(frame, path)
+            elif extension(path) in WORKBOOKS:
+                raise ValueError("of the workbook formats, only .xlsx can be written")
+            else:
+                _write_text(frame, path, delimiter, mark)
+            return path.read_bytes()
+    except (ValueError, ImportError, OSError, IllegalCharacterError) as error:
+        raise InputError(f"Cannot write {output}: {str(error).rstrip('.')}.") from error
 
 
-def stores_types(path: Path) -> bool:
-    """Whether a file of this name tells numbers from text."""
-    return extension(path) in PARQUET + WORKBOOKS
+def _write_text(frame: pd.DataFrame, path: Path, delimiter: str, mark: str) -> None:
+    if extension(path) == ".tsv":
+        delimiter = "\t"
+    elif extension(path) == ".csv" and delimiter == " ":
+        delimiter = ","
+    texts = frame.map(_text_cell, delimiter=delimiter, mark=mark).rename(columns=as_text)
+    # Between spaces, only quotes can show that a cell is empty.
+    has_gaps = delimiter == " " and (texts == "").any(axis=None)
+    quoting = csv.QUOTE_ALL if has_gaps else csv.QUOTE_MINIMAL
+    texts.to_csv(path, sep=delimiter, index=False, lineterminator="\n", quoting=quoting)
 
 
-def with_numbers(column: Sequence[Cell], mark: str) -> Sequence[Cell]:
-    """A column of text as numbers if all of it is plain numbers, and otherwise as it is."""
-    if not all(isinstance(cell, str) for cell in column):
-        return column
-    texts = [cell.translate(str.maketrans(f"{mark}.", f".{mark}")) for cell in column]
-    if not all(_PLAIN_NUMBER.fullmatch(text) for text in texts if text):
-        return column
-    return [text and (int(text) if text.lstrip("-").isdigit() else float(text)) for text in texts]
-
-
-def _written(cell: Cell, delimiter: str, mark: str) -> str:
+def _text_cell(cell: Cell, delimiter: str, mark: str) -> str:
     text = text_of(cell)
     if not is_stored_number(cell):
         return as_text(text)
     # Nobody can take 1.2340 for a thousand, and between commas nobody takes 1.234 for one.
-    is_doubtful = READS_BOTH_WAYS.fullmatch(text) and (delimiter, mark) != (",", ".")
-    unambiguous = f"{text}0" if is_doubtful else text
-    return unambiguous.replace(".", mark)
+    if READS_BOTH_WAYS.fullmatch(text) and (delimiter, mark) != (",", "."):
+        text += "0"
+    return text.replace(".", mark)
 
 
-def _delimiter(path: Path, preferred: str) -> str:
-    if extension(path) == ".tsv":
-        return "\t"
-    return "," if extension(path) == ".csv" and preferred == " " else preferred
+def _with_one_type(column: pd.Series) -> pd.Series:
+    """A Parquet column has one type, and nulls for its empty cells."""
+    is_filled = column != ""
+    if pd.api.types.infer_dtype(column[is_filled]) in ("mixed", "mixed-integer"):
+        column = column.map(text_of)
+    return column.where(is_filled, None)
 
 
-def _packed(path: Path, content: bytes) -> bytes:
-    method = infer_compression(path, "infer")
-    if method is None:
-        return content
-    options = {"method": method}
-    if method == "zip":
-        options["archive_name"] = path.stem
-    elif method == "tar":
-        options["name"] = path.name.lower()  # From which pandas takes the member's name, and any compression.
-    packed = io.BytesIO()
-    with get_handle(packed, "wb", compression=options, is_text=False) as opened:
-        opened.handle.write(content)
-    return packed.getvalue()
-
-
-def _parquet(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> bytes:
-    columns = []
-    for name, column in zip(header, zip(*rows)):
-        cells = [None if isinstance(cell, str) and not cell else cell for cell in column]
-        kinds = {float if is_stored_number(cell) else type(cell) for cell in cells if cell is not None}
-        # A Parquet column has one type.
-        if len(kinds) > 1:
-            cells = [None if cell is None else text_of(cell) for cell in cells]
-        columns.append(pd.Series(cells, name=name, dtype=object))
-    return pd.concat(columns, axis=1).to_parquet(index=False)
-
-
-def _workbook(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> bytes:
-    frame = pd.DataFrame([list(map(_workbook_cell, row)) for row in rows], columns=list(header), dtype=object)
-    content = io.BytesIO()
-    writer = pd.ExcelWriter(content, engine="openpyxl")
-    frame.to_excel(writer, sheet_name="predictions", index=False)
-    for row in writer.sheets["predictions"].iter_rows():
-        for cell in row:
-            # openpyxl takes `=1+1` for a formula, and `#N/A` for an error.
-            if cell.data_type in ("f", "e"):
-                cell.data_type, cell.quotePrefix = "s", True
-    writer.close()
-    return content.getvalue()
+def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
+    with path.open("wb") as stream:
+        writer = pd.ExcelWriter(stream, engine="openpyxl")
+        frame.map(_workbook_cell).to_excel(writer, sheet_name="predictions", index=False)
+        for row in writer.sheets["predictions"].iter_rows():
+            for cell in row:
+                # openpyxl takes `=1+1` for a formula, and `#N/A` for an error.
+                if cell.data_type in ("f", "e"):
+                    cell.data_type, cell.quotePrefix = "s", True
+        writer.close()
 
 
 def _workbook_cell(cell: Cell) -> Cell:

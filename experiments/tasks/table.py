@@ -1,5 +1,6 @@
 """A user's table, described by a YAML file, as a task."""
 
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -10,44 +11,43 @@ import eqlayers as eq
 
 from ..errors import InputError
 from ..options import require_count
-from ..tables.columns import encode_samples, numeric_names
+from ..tables.columns import encode, numeric_names
 from ..tables.numbers import decimal_mark
 from ..tables.schema import Schema, infer_schema
 from ..tables.sheet import Sheet, read_sheet
 from ..tables.spec import Spec, read_spec
+from ..tables.summaries import refuse_summary_rows
 from .task import Splits, Task, hold_out
 
 
 def table(
     spec: str, val_fraction: float, test_fraction: float, seed: int, schema: dict[str, Any] | None = None
 ) -> Task:
-    """The table that the YAML file `spec` describes. With a saved `schema`, no file is read until `load`."""
+    """The table that the YAML file `spec` describes.
+
+    With the `schema` that a run saved, no file is read until `load`. That then takes the rows as the run did, and
+    does not judge them again.
+    """
     require_count("task.seed", seed, least=0)
 
     @cache
     def read() -> tuple[Spec, Sheet]:
         described = read_spec(Path(spec))
         names = described.inputs + described.targets
-        labels = [label for rules in described.symmetries.values() for rule in rules for label in rule.named_labels]
-        sheet = read_sheet(described.file, names, described.encoding, described.sheet, described.categorical, labels)
-        return described, sheet
+        return described, read_sheet(described.file, names, described.encoding, described.sheet)
 
-    layout = infer_schema(*read()) if schema is None else Schema.from_plain(schema)
+    layout = _new_schema(*read()) if schema is None else Schema.from_plain(schema)
     columns = layout.inputs + layout.targets
     width = sum(column.size for column in layout.inputs)
 
     def load(rep: eq.Representation | None) -> Splits:
         described, sheet = read()
-        mark = decimal_mark(sheet, numeric_names(columns), described.decimal)
-        x, y = np.hsplit(encode_samples(sheet, columns, mark), [width])
+        mark = decimal_mark(sheet, numeric_names(columns), described.decimal, strict=schema is None)
+        x, y = np.hsplit(encode(sheet, columns, mark), [width])
         return hold_out(x, y, val_fraction, test_fraction, seed, rep)
 
     identity = np.eye(sum(column.size for column in columns))
-    try:
-        both = eq.groups.from_generators(list(layout.generators.values()) or [identity])
-    except ValueError as error:
-        raise InputError(f"{spec}: the symmetries do not make a group. {error}") from error
-    rep = both.standard_representation
+    rep = eq.groups.from_generators(list(layout.generators.values()) or [identity]).standard_representation
     return Task(
         rep[:width],
         rep[width:],
@@ -57,3 +57,17 @@ def table(
         inferred={"schema": layout.to_plain()},
         load_by_row=partial(load, None),
     )
+
+
+def _new_schema(spec: Spec, sheet: Sheet) -> Schema:
+    """The table's schema, with the exact generators that rounded ones stand for. A run saves these."""
+    labels = [label for rules in spec.symmetries.values() for rule in rules for label in rule.named_labels]
+    refuse_summary_rows(sheet, labels, spec.categorical)
+    schema = infer_schema(spec, sheet)
+    if not schema.generators:
+        return schema
+    try:
+        group = eq.groups.from_generators(schema.generators.values(), name="`symmetries`")
+    except ValueError as error:
+        raise InputError(f"{spec.path}: {error}") from error
+    return replace(schema, generators=dict(zip(schema.generators, group.generators, strict=True)))

@@ -8,6 +8,7 @@ from eqlayers.experiments.errors import InputError
 from eqlayers.experiments.tables.columns import Column, encode
 from eqlayers.experiments.tables.numbers import decimal_mark
 from eqlayers.experiments.tables.sheet import read_sheet
+from eqlayers.experiments.tables.summaries import refuse_summary_rows
 from eqlayers.experiments.tasks import table
 
 CLEAN = "a,side,b\n1.5,left,-2\n-0.25,right,1000\n3,left,0.125\n"
@@ -19,6 +20,7 @@ def read(text, decimal=None, columns=COLUMNS):
     path = Path("data.csv")
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
     sheet = read_sheet(path, [column.name for column in columns])
+    refuse_summary_rows(sheet)
     return encode(sheet, columns, decimal_mark(sheet, [c.name for c in columns if not c.labels], decimal))
 
 
@@ -62,6 +64,7 @@ REFUSED = {
     "short row": (CLEAN.replace("right,", ""), "row 3: 2 cell"),
     "mixed marks": (CLEAN.replace(",", ";").replace("1.5", "1,5"), "row 2, column 'a': .* decimal mark"),
     "conflicting marks": ("a;side;b\n1.234;left;2.500\n5.500;left;6,25\n", "row 2, .*'1.234' and '6,25' conflict"),
+    "a lone thousand": ("a;side;b\n0,5;left;1.000\n", "row 2, column 'b': .*'1.000' and '0,5' conflict"),
     "one stray comma": ("a;side;b\n0.5;left;2.25\n1,234;left;6.5\n", "row 3, .*'1,234' and '0.5' conflict"),
     "ambiguous mark": ("a;side;b\n1,234;left;2\n", "'1,234' could hold a decimal mark or a thousands"),
     "totals": ("id,a,side,b\n1,1,left,2\nTotal,1,left,2\n", "row 3: 'Total' marks a summary row"),

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from eqlayers.experiments.errors import InputError
-from eqlayers.experiments.prediction import predict, predictions_as_csv, predictions_as_file
+from eqlayers.experiments.prediction import predict, predictions_as_file
 from eqlayers.experiments.scaling import ScaledModel
 from eqlayers.experiments.tasks import table
 
@@ -44,6 +44,10 @@ def write(model, source, name):
     Path(name).write_bytes(predictions_as_file(model, Path(source), None, None, output=Path(name)))
 
 
+def printed(model, source):
+    return predictions_as_file(model, Path(source), None, None).decode()
+
+
 READERS = {
     **dict.fromkeys(["o.csv", "o.csv.gz", "O.CSV.BZ2", "o.csv.zip", "o.csv.tar.gz"], pd.read_csv),
     "o.tsv": pd.read_table,
@@ -70,7 +74,7 @@ def test_the_output_has_the_format_that_its_name_says_and_reads_back(model, name
 def test_predicting_on_an_earlier_output_gives_distinct_names(model, name):
     write(model, "t.csv", name)
     write(model, name, f"again.{name}")
-    header, first, *_ = predictions_as_csv(model, Path(f"again.{name}"), None, None).splitlines()
+    header, first, *_ = printed(model, f"again.{name}").splitlines()
     names = header.split(",")
     assert len(set(names)) == len(names) == 14
     row = dict(zip(names, first.split(",")))
@@ -97,12 +101,12 @@ def test_stored_values_keep_their_types(model):
     assert row[["id", "day", "ok", "key"]].tolist() == ["000", extra["day"], True, 2**60 + 1]
     row = pd.read_excel("o.xlsx", dtype=object).iloc[0]
     assert row[["id", "day", "ok", "key"]].tolist() == ["000", extra["day"], True, str(2**60 + 1)]
-    assert f",2024-01-31,True,{2**60 + 1}," in predictions_as_csv(model, Path("t.parquet"), None, None)
+    assert f",2024-01-31,True,{2**60 + 1}," in printed(model, "t.parquet")
 
 
 def test_space_separated_rows_stay_so_unless_a_csv_file_is_asked_for(model):
     Path("new.txt").write_text('# note x @pole\n"" 1.5 -ve\n"a b" -2 -ve\n')
-    text = predictions_as_csv(model, Path("new.txt"), None, None)
+    text = printed(model, "new.txt")
     assert pd.read_csv(io.StringIO(text), sep=" ")["turn"].tolist() == [3, -4]
     Path("o.txt").write_text(text)
     write(model, "o.txt", "o.csv")

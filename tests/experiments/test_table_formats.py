@@ -72,7 +72,7 @@ WRITERS = {
     "index.parquet": lambda name: FRAME.set_index(["a", "side"]).to_parquet(name),
     "twice.parquet": lambda name: FRAME.set_index("a", drop=False).to_parquet(name),
     "types.parquet": lambda name: FRAME.astype({"a": "float32", "side": "category", "kind": float}).to_parquet(name),
-    "nulls.parquet": lambda name: FRAME.assign(note=None, gap=np.nan, list=[[1, 2]] * 10).to_parquet(name),
+    "nulls.parquet": lambda name: FRAME.assign(note=None, gap=np.nan, list=[[1, 2]] * 10, raw=b"\xff").to_parquet(name),
 }
 
 

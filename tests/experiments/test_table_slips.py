@@ -38,7 +38,7 @@ def inserted(frame, index, **cells):
     "cells",
     [
         *({"id": word} for word in ("Total", "MEAN:", "Sub-total", "Total (n=60)", "Run 2 average", "std", "Summe")),
-        *({"side": word} for word in ("Grand Total", "port total", "Median", "Max")),
+        *({"side": word} for word in ("Grand Total", "port total", "Median")),
     ],
     ids=str,
 )
@@ -47,32 +47,20 @@ def test_a_summary_word_is_refused_in_any_row(cells, index):
         load(inserted(samples(), index, **cells))
 
 
-@pytest.mark.parametrize("statistic", ["sum", "mean"])
-@pytest.mark.parametrize("cells", [{"id": "Razem"}, {"id": ""}, {"side": "Total"}, {"side": "Yhteensä"}], ids=str)
-@pytest.mark.parametrize("size", [10, ROWS])
-def test_summaries_are_known_by_their_numbers(cells, statistic, size):
-    blocks = [samples()[start : start + size] for start in range(0, ROWS, size)]
-    frame = pd.concat(inserted(block, size, **cells, **block[["x", "y"]].agg(statistic).round(4)) for block in blocks)
+@pytest.mark.parametrize("cells", [{"id": "Mean"}, {"id": "Subtotal"}, {"note": "Total"}], ids=str)
+@pytest.mark.parametrize("size", [3, 10])
+def test_a_summary_after_each_block_is_refused(cells, size):
+    blocks = [samples(note="")[start : start + size] for start in range(0, ROWS, size)]
     with pytest.raises(InputError, match=f"row {size + 2}: .* summary row"):
-        load(frame)
+        load(pd.concat(inserted(block, size, **cells) for block in blocks))
 
 
-def test_a_total_without_any_title_is_refused():
-    frame = samples()[["x", "y"]]
-    with pytest.raises(InputError, match="row 22: its numbers are the sum"):
-        load(inserted(frame, 20, **frame.sum()))
-
-
-GRID = np.linspace(-1, 1, ROWS - 1).tolist()
 SAMPLES = {
     "ratings": samples(side=["poor", "average", "good"] * 20),
     "poolings": samples(pooling=["mean", "max", "sum", "total"] * 15),
     "names": samples(id=["Max", *(a + b for a in "abcdefgh" for b in "abcdefgh")][:ROWS]),
     "remarks": samples(note=["total failure", "max speed", *[""] * (ROWS - 2)]),
     "durations": samples(wait=["5 min", *["30 s"] * (ROWS - 1)]),
-    "the centre of a grid": samples(x=[*GRID, 0], y=[*GRID, 0]),
-    "a remark on 0 + 1 + 2 = 3": samples(x=range(ROWS), y=range(ROWS), note=["", "", "", "odd", *[""] * (ROWS - 4)]),
-    "an outlier": samples(x=[*GRID, 500]),
 }
 
 
@@ -82,8 +70,8 @@ def test_samples_are_not_taken_for_summaries(frame):
 
 
 def test_a_rare_label_named_like_a_summary_can_be_declared():
-    frame = inserted(samples(), 5, side="average")
-    assert load(frame, "categorical: [side]") == (("average", "port", "starboard"), ROWS + 1)
+    frame = inserted(inserted(samples(), 5, side="average"), 9, side="average")
+    assert load(frame, "categorical: [side]") == (("average", "port", "starboard"), ROWS + 2)
     with pytest.raises(InputError, match="'Total' marks a summary row"):
         load(inserted(samples(), 5, side="Total"), "categorical: [side]")
 
@@ -102,7 +90,17 @@ def test_numbers_with_text_around_them_are_no_labels(form):
 
 @pytest.mark.parametrize(
     "labels",
-    [["class 1", "class 2"], ["S235", "S355"], ["CO2", "H2O"], ["+", "-"], [f"P{i:02}" for i in range(20)]],
+    [
+        ["class 1", "class 2"],
+        ["S235", "S355"],
+        ["CO2", "H2O"],
+        ["+", "-"],
+        ["v1.5", "v2.0"],
+        ["Room 101", "Room 205"],
+        ["LAB 1", "LAB 2"],
+        ["1st", "2nd", "3rd", "other"],
+        [f"P{i:02}" for i in range(20)],
+    ],
     ids=str,
 )
 def test_labels_may_hold_digits(labels):

@@ -91,6 +91,35 @@ def test_faults_in_the_spec_are_named_with_their_line(text, message):
         task_of(text)
 
 
+def two_turns(first, second):
+    """A task whose one generator turns (x, y) and (u, v) by these degrees, typed to four decimals."""
+    pd.DataFrame(np.random.default_rng(0).normal(size=(30, 4)), columns=list("xyuv")).to_csv("t.csv")
+    rules = ""
+    for columns, angle in (("x, y", np.radians(first)), ("u, v", np.radians(second))):
+        matrix = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        rules += f"    [{columns}]: {matrix.round(4).tolist()}\n"
+    Path("t.yaml").write_text(f"file: t.csv\ninputs: [x, y]\ntargets: [u, v]\nsymmetries:\n  g:\n{rules}")
+    return table("t.yaml", 0.2, 0.2, 0)
+
+
+@pytest.mark.parametrize("degrees", [1, 2])
+def test_rounded_turns_keep_their_frequencies_and_are_saved_exactly(degrees):
+    with pytest.warns(UserWarning, match="turns by every angle"):
+        task = two_turns(degrees, 2 * degrees)
+    turn = task.in_rep.group.sample()
+    np.testing.assert_allclose(task.out_rep(turn), task.in_rep(turn) @ task.in_rep(turn), atol=1e-8)
+    saved = task.inferred["schema"]
+    np.testing.assert_array_equal(saved["generators"]["g"], task.in_rep.group.generators[0])
+    rebuilt = table("absent.yaml", 0.2, 0.2, 0, schema=saved)
+    assert rebuilt.inferred == task.inferred
+    assert (rebuilt.in_rep, rebuilt.out_rep) == (task.in_rep, task.out_rep)
+
+
+def test_turns_whose_relation_is_open_are_refused_for_their_digits():
+    with pytest.raises(InputError, match=r"^t.yaml: The generators of `symmetries` have too few digits"):
+        two_turns(57.2958, 40.1234)
+
+
 def test_copies_of_a_row_never_straddle_two_splits():
     x = np.repeat(np.arange(200.0), 3)[:, None]
     train, val, test = (set(split.x.flatten().tolist()) for split in hold_out(x, 2 * x, 0.1, 0.2, seed=0))
