@@ -37,15 +37,6 @@ class RunCheckpoint(Checkpoint):
             "finished": False,
         }
 
-    def read(self) -> dict[str, Any] | None:
-        """The checkpoint, if there is one. Other data would split differently, and leak test rows."""
-        if not self.path.exists():
-            return None
-        checkpoint = read_checkpoint(self.path)
-        if checkpoint["eqlayers"]["data"] != self.description["data"]:
-            raise InputError(f"The training data has changed since {self.path} was written. Restore it, or start anew.")
-        return checkpoint
-
     def finish(self, trainer: Trainer) -> None:
         """Save the run as finished."""
         self.description["finished"] = True
@@ -98,13 +89,18 @@ class CheckpointFiles(TorchCheckpointIO):
         return read_checkpoint(Path(path))
 
 
-def load_splits(task: Task, folder: Path) -> Splits:
-    """The task's samples. A run in `folder` that began with a row's images split apart keeps that split."""
-    if task.load_by_row is not None and (folder / FILE_NAME).exists():
-        by_row = task.load_by_row()
-        if _fingerprint(by_row.train) == read_checkpoint(folder / FILE_NAME)["eqlayers"]["data"]:
-            return by_row
-    return task.load()
+def read_saved(folder: Path) -> dict[str, Any] | None:
+    """The checkpoint of the run in `folder`, if it has one."""
+    return read_checkpoint(folder / FILE_NAME) if (folder / FILE_NAME).exists() else None
+
+
+def saved_splits(task: Task, checkpoint: dict[str, Any]) -> Splits:
+    """The samples as the checkpoint's run split them. Other data would split differently, and leak test rows."""
+    for load in filter(None, (task.load, task.load_by_row)):
+        splits = load()
+        if _fingerprint(splits.train) == checkpoint["eqlayers"]["data"]:
+            return splits
+    raise InputError("The training data has changed since the run's checkpoint was written. Restore it, or start anew.")
 
 
 def _fingerprint(train: Split) -> str:

@@ -4,14 +4,17 @@ import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from lightning.pytorch.callbacks import Timer
+
+from eqlayers.symmetry.closure import format_1_generators
 
 # Where Lightning stops when it is given no limit at all.
 DEFAULT_MAX_EPOCHS = 1000
 
 
 def from_format_1(checkpoint: dict[str, Any], path: Path) -> None:
-    """Fill in, in place, how the run at `path` ended, and that its best weights are no average."""
+    """Fill in, in place, how the run at `path` ended, that its best weights are no average, and its group."""
     description = checkpoint["eqlayers"]
     config = description["config"]
     # The command wrote the metrics last. Only they show that a user's own callback ended the run.
@@ -20,6 +23,10 @@ def from_format_1(checkpoint: dict[str, Any], path: Path) -> None:
     description.update(format=2, finished=finished, should_stop=False)
     diverged = not all(math.isfinite(row["val/loss"]) for row in checkpoint["history"][-1:])
     checkpoint.update(best_is_average=False, diverged=diverged)
+    # A table's generators were saved as they were typed, and rounded ones may give another group today.
+    if generators := description["task"].get("schema", {}).get("generators"):
+        exact = format_1_generators(np.array(list(generators.values())))
+        generators.update(zip(list(generators), exact.tolist(), strict=True))
 
 
 def _reached_limit(checkpoint: dict[str, Any], options: dict[str, Any]) -> bool:

@@ -23,7 +23,7 @@ import eqlayers as eq
 
 from .averaging import Averaging, find_averaging, has_average, load_average
 from .batches import Augmentation, Batches, WholeSplit
-from .checkpoint import CheckpointFiles, RunCheckpoint, load_splits
+from .checkpoint import CheckpointFiles, RunCheckpoint, read_saved, saved_splits
 from .errors import InputError
 from .files import print_text
 from .learner import Learner
@@ -62,12 +62,12 @@ class Fit:
     diverged: bool = False
 
 
-def make_task(cfg: DictConfig) -> Task:
-    """The task that `cfg.task` describes."""
+def make_task(cfg: DictConfig, **inferred: Any) -> Task:
+    """The task that `cfg.task` describes, with what an earlier start of the run had `inferred` from its files."""
     options = to_plain(cfg.task)
     if cfg.get("group") and "group" not in options:
         raise InputError("This task brings its own symmetry, so `group` would have no effect. Leave it out.")
-    return build("task", options)
+    return build("task", options, **inferred)
 
 
 def make_trainer(cfg: DictConfig, **fixed: Any) -> Trainer:
@@ -121,8 +121,9 @@ def fit(
         require_count(name, cfg[name], least)
     if not isinstance(cfg.augment, bool):
         raise InputError(f"augment={cfg.augment}: expected true or false.")
-    task = task or make_task(cfg)
-    data = load_splits(task, run.folder) if run else task.load()
+    saved = read_saved(run.folder) if run else None
+    task = task or make_task(cfg, **(saved["eqlayers"]["task"] if saved else {}))
+    data = saved_splits(task, saved) if saved else task.load()
     torch.manual_seed(cfg.seed)
     model = ScaledModel(build("model", to_plain(cfg.model), task) if network is None else network, task)
     model.fit_scaling(data.train)
@@ -134,7 +135,6 @@ def fit(
     # An averaging callback copies the model before Lightning casts it or loads a checkpoint, and a load may
     # change shapes. So both are done here first.
     trainer.precision_plugin.convert_module(learner)
-    saved = checkpoint.read() if checkpoint else None
     if saved:
         learner.load_state_dict(saved["state_dict"])
         learner.on_load_checkpoint(saved)
