@@ -83,6 +83,8 @@ def test_signals_agree_with_autograd_and_the_character_projectors():
             assert logged[f"{direction}/net.0/{name}"] == pytest.approx(expected, rel=1e-5)
 
 
+# Dynamo reads `.grad` of the tensors that it resumes with after a hook, and hides this warning only from display.
+@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor that is not a leaf")
 def test_signals_do_not_depend_on_accumulation_loss_scale_or_compilation():
     expected = signals()
     assert_same(signals(batch_size=4, accumulate_grad_batches=2), expected)

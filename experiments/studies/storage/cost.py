@@ -59,7 +59,7 @@ class Step:
         rows = torch.randint(len(self._train.x), (self._batch_size,))
         batch = Split(*(values[rows] for values in self._train))
         batch = self._augmentation(batch) if self._augmentation else batch
-        x, y = (values.to(self.device) for values in batch)
+        x, y = (values.to(self.model.raw_device) for values in batch)
         return loss(self.model, self.model(x), y)
 
 
