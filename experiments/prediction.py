@@ -12,18 +12,18 @@ import torch
 from .errors import InputError
 from .metrics import outputs
 from .scaling import ScaledModel
-from .tables.cells import matches
+from .tables.cells import Cell, matches
 from .tables.columns import blocks, encode, numeric_names
 from .tables.files import PARQUET, WORKBOOKS, extension
 from .tables.numbers import decimal_mark, read_numbers
 from .tables.sheet import Sheet, read_sheet
 from .tables.summaries import refuse_summary_rows
-from .tables.writing import as_file
+from .tables.writing import as_file, as_printed
 
 # Enough for a float32 network's output on top of a large offset.
 SIGNIFICANT_DIGITS = 12
 # Numbers that lose nothing by being stored as numbers, unlike `007` and `+49`.
-_PLAIN_NUMBER = r"-?(?:0|[1-9]\d{{0,14}})(?:[{mark}]\d+)?(?:[eE][-+]?\d+)?"
+_PLAIN_NUMBER = r"-?(?:0|[1-9]\d{{0,14}})(?:[{mark}]\d+)?(?:[eE][-+]?\d{{1,2}})?"
 
 
 def predict(
@@ -60,7 +60,7 @@ def predictions_as_file(
     rounded = predictions.map(lambda cell: cell if isinstance(cell, str) else float(f"{cell:.{SIGNIFICANT_DIGITS}g}"))
     frame = pd.concat([given.loc[:, ~is_margin], rounded.set_axis(given.index)], axis="columns")
     delimiter = table.delimiter or ("," if mark == "." else ";")
-    return as_file(frame, output or Path("predictions"), delimiter, mark)
+    return as_printed(frame, delimiter, mark) if output is None else as_file(frame, output, delimiter, mark)
 
 
 def _read(
@@ -107,11 +107,16 @@ def _with_numbers(model: ScaledModel, sheet: Sheet, mark: str) -> pd.DataFrame:
     if sheet.delimiter:
         for position, column in sheet.frame.drop(columns=sheet.positions.values()).items():
             if column[column != ""].str.fullmatch(_PLAIN_NUMBER.format(mark=mark)).all():
-                numbers = [cell and float(cell.replace(mark, ".")) for cell in column]
-                frame[position] = pd.Series(numbers, frame.index).convert_dtypes().astype(object)
+                frame[position] = pd.Series([_stored(cell, mark) for cell in column], frame.index, dtype=object)
     for name in numeric_names(model.inputs):
         frame[sheet.positions[name]] = read_numbers(sheet, name, mark)
     return frame
+
+
+def _stored(number: str, mark: str) -> Cell:
+    if not number:
+        return ""
+    return int(number) if number.lstrip("-").isdigit() else float(number.replace(mark, "."))
 
 
 def _unused(name: str, taken: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """Writing a table in the format that a file's extension names. Text stays text in each."""
 
 import csv
+import io
 from datetime import date, time, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,6 +25,13 @@ def as_text(cell: str) -> str:
     return cell if is_harmless else f"'{cell}"
 
 
+def as_printed(frame: pd.DataFrame, delimiter: str, mark: str) -> bytes:
+    """The table as UTF-8 text, with the decimal mark `mark` in its stored numbers."""
+    content = io.BytesIO()
+    _write_text(frame, content, delimiter, mark)
+    return content.getvalue()
+
+
 def as_file(frame: pd.DataFrame, output: Path, delimiter: str, mark: str) -> bytes:
     """The contents of a file named `output`. `delimiter` and `mark` apply if that name means text."""
     try:
@@ -37,22 +45,26 @@ def as_file(frame: pd.DataFrame, output: Path, delimiter: str, mark: str) -> byt
             elif extension(path) in WORKBOOKS:
                 raise ValueError("of the workbook formats, only .xlsx can be written")
             else:
-                _write_text(frame, path, delimiter, mark)
+                _write_text(frame, path, _delimiter(path, delimiter), mark)
             return path.read_bytes()
-    except (ValueError, ImportError, OSError, IllegalCharacterError) as error:
+    except OSError as error:
+        raise InputError(f"Cannot write {output} by way of the temporary folder: {error}. Free some space.") from error
+    except (ValueError, ImportError, IllegalCharacterError) as error:
         raise InputError(f"Cannot write {output}: {str(error).rstrip('.')}.") from error
 
 
-def _write_text(frame: pd.DataFrame, path: Path, delimiter: str, mark: str) -> None:
+def _delimiter(path: Path, preferred: str) -> str:
     if extension(path) == ".tsv":
-        delimiter = "\t"
-    elif extension(path) == ".csv" and delimiter == " ":
-        delimiter = ","
+        return "\t"
+    return "," if extension(path) == ".csv" and preferred == " " else preferred
+
+
+def _write_text(frame: pd.DataFrame, destination: Path | io.BytesIO, delimiter: str, mark: str) -> None:
     texts = frame.map(_text_cell, delimiter=delimiter, mark=mark).rename(columns=as_text)
     # Between spaces, only quotes can show that a cell is empty.
     has_gaps = delimiter == " " and (texts == "").any(axis=None)
     quoting = csv.QUOTE_ALL if has_gaps else csv.QUOTE_MINIMAL
-    texts.to_csv(path, sep=delimiter, index=False, lineterminator="\n", quoting=quoting)
+    texts.to_csv(destination, sep=delimiter, index=False, lineterminator="\n", quoting=quoting)
 
 
 def _text_cell(cell: Cell, delimiter: str, mark: str) -> str:

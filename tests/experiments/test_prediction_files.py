@@ -92,6 +92,16 @@ def test_text_in_a_workbook_is_no_formula(model):
     ]
 
 
+def test_numbers_in_text_are_stored_as_numbers_and_gaps_stay_empty(model):
+    Path("new.csv").write_text("x;@pole;count;size;code\n1,5;-ve;7;1e30;12e345\n2;-ve;;0,5;1\n")
+    write(model, "new.csv", "o.xlsx")
+    write(model, "new.csv", "o.parquet")
+    _, first, second = openpyxl.load_workbook("o.xlsx").active.iter_rows(min_col=3, max_col=5, values_only=True)
+    assert (first, second) == ((7, 1e30, "12e345"), (None, 0.5, "1"))
+    stored = pd.read_parquet("o.parquet", dtype_backend="numpy_nullable")
+    assert (stored["count"].tolist(), stored["size"].tolist()) == ([7, pd.NA], [1e30, 0.5])
+
+
 def test_stored_values_keep_their_types(model):
     extra = {"day": pd.Timestamp("2024-01-31"), "ok": True, "key": pd.array([2**60 + 1, None] * 5, dtype="Int64")}
     FRAME.assign(**extra).set_index("id").to_parquet("t.parquet")
