@@ -1,8 +1,12 @@
 """A trial run of a new network on white noise, which corrects the scales that theory gets wrong.
 
-The initializer assumes independent features. Products of a few inputs are far from that: a volume between points,
-summed over their orders, comes out a thousand times smaller. Left so, it would drown in the rounding of its neighbours.
+The initializer assumes many independent features. A layer of a few large fields drifts from that, and products of a few
+inputs are far from it: a volume between points, summed over their orders, comes out a thousand times smaller. Left so,
+it would drown in the rounding of its neighbours.
 """
+
+import math
+from collections.abc import Collection
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +20,10 @@ _SAMPLES = 128
 _TOLERATED = 4.0
 """Variances within this factor of the right one are left alone."""
 
+_MAX_FADED_FACTOR = 3.0
+"""For an irrep that the input holds. It fades through many ReLUs while its gradient does not, so more would make the
+gradient explode."""
+
 _ONE_SIDED = 0.96
 """The mean sign of a field that has only one entry in fifty on the other side of zero."""
 
@@ -28,39 +36,44 @@ _ROUNDING = 1e-8
 
 @torch.no_grad()
 def calibrate(layers: nn.Sequential) -> None:
-    """Rescale, irrep by irrep, the last linear layer and those between two gated ones, to give unit variance.
+    """Rescale the linear layers whose outputs are far from unit variance.
 
-    A pointwise activation needs only the variance of whole fields, which the initializer gets right. Hidden
-    scalars stay as they come: raising the dot products of vectors to full size doubles the error on few samples.
+    The last layer and those between gated ones are rescaled irrep by irrep. A pointwise activation needs only the
+    variance of whole fields.
     """
-    linear = [layer for layer in layers if isinstance(layer, EquivLinear)]
+    first, *later = linear = [layer for layer in layers if isinstance(layer, EquivLinear)]
     is_gated = any(isinstance(layer, GatedProducts) for layer in layers)
-    corrected = linear[1:] if is_gated else linear[-1:]
-    features = linear[0].stored()[0].new_tensor(gaussian(_SAMPLES, linear[0].in_features))
+    features = first.stored()[0].new_tensor(gaussian(_SAMPLES, first.in_features))
     was_training = layers.training
     for layer in layers.eval():
-        if isinstance(layer, EquivLinear) and layer in linear[:-1]:
-            _centre_one_sided_fields(layer, features, is_last=layer is linear[-2])
-        if isinstance(layer, EquivLinear) and layer in corrected:
-            _rescale(layer, features, is_last=layer is linear[-1])
+        if isinstance(layer, EquivLinear):
+            is_last = layer is linear[-1]
+            if not is_last:
+                _centre_one_sided_fields(layer, features, is_last=layer is linear[-2])
+            if layer in later and (is_last or is_gated):
+                _rescale_irreps(layer, features, is_last, given=first.basis.layout.source.irreps)
+            elif layer in later and _is_off(variance := float(layer(features).square().mean()), _FAINT):
+                layer.stored()[0].mul_(variance**-0.5)
         features = layer(features)
     layers.train(was_training)
 
 
-def _rescale(layer: EquivLinear, features: Tensor, is_last: bool) -> None:
-    coefficients, blocks = layer.operands()[0].clone(), layer.basis.layout.blocks
-    least = _ROUNDING if is_last else _FAINT
-    variances = _variances(layer, layer(features))
-    factors = {
-        irrep_id: variance**-0.5
-        for irrep_id, variance in variances.items()
-        if variance > least
-        and not 1 / _TOLERATED < variance < _TOLERATED
-        and (is_last or not blocks[irrep_id].irrep.is_trivial)
-    }
-    for irrep_id, factor in factors.items():
-        coefficients[blocks[irrep_id].span] *= factor
-    if factors:
+def _is_off(variance: float, least: float) -> bool:
+    return variance > least and not 1 / _TOLERATED < variance < _TOLERATED
+
+
+def _rescale_irreps(layer: EquivLinear, features: Tensor, is_last: bool, given: Collection[IrrepId]) -> None:
+    """Correct each irrep whose variance is far from one. `given` are the irreps of the network's input.
+
+    Hidden scalars stay as they come: raising the dot products of vectors to full size doubles the error on few samples.
+    """
+    coefficients, is_changed = layer.operands()[0].clone(), False
+    for irrep_id, variance in _variances(layer, layer(features)).items():
+        block = layer.basis.layout.blocks[irrep_id]
+        if _is_off(variance, _ROUNDING if is_last else _FAINT) and (is_last or not block.irrep.is_trivial):
+            coefficients[block.span] *= min(variance**-0.5, _MAX_FADED_FACTOR if irrep_id in given else math.inf)
+            is_changed = True
+    if is_changed:
         _store(layer, coefficients)
 
 
@@ -68,7 +81,7 @@ def _centre_one_sided_fields(layer: EquivLinear, features: Tensor, is_last: bool
     """Shrink the mean of each permutation field that lies nearly all on one side of zero, to the size of its spread.
 
     One number shifts the whole field, so in a layer of a few large fields that happens to all of them often enough.
-    Below zero, a ReLU leaves it dead. Above, it is linear, which only in the last hidden layer costs outputs their rank.
+    Below zero, a ReLU leaves it dead. Above, it is linear, which in the last hidden layer costs outputs their rank.
     """
     layout, outputs = layer.basis.layout, layer(features)
     coefficients, is_changed = layer.operands()[0].clone(), False
@@ -87,7 +100,6 @@ def _centre_one_sided_fields(layer: EquivLinear, features: Tensor, is_last: bool
                 is_changed |= bool(is_one_sided.any())
     if is_changed:
         _store(layer, coefficients)
-        layer.stored()[0].mul_(outputs.norm() / layer(features).norm())
 
 
 def _store(layer: EquivLinear, coefficients: Tensor) -> None:

@@ -38,19 +38,23 @@ class Catalogue:
         self.symmetry = sources[INPUT].symmetry
         self.tables = Tables()
         self._by_recipe: dict[str, Factor] = {}
-        self._first: dict[Factor, tuple[Factor, Recipe]] = {}
+        self._distinct: dict[tuple[Factor, bool], Factor] = {}
+        self._recipes: dict[int, Recipe] = {}
         self.scalar = self.make(("scalar",))
 
     def make(self, recipe: Recipe) -> Factor:
         """The field of a recipe. Equal fields are one object, so that each is decomposed once."""
         if (key := json.dumps(recipe)) not in self._by_recipe:
             factor = self._follow(recipe)
-            self._by_recipe[key] = self._first.setdefault(factor, (factor, recipe))[0]
+            # An irrep is in its own basis. A user's field may have the same matrices, and another change of basis.
+            is_irrep = recipe[0] in ("irrep", "piece") and factor.sites.size == 1 < factor.field.size
+            self._by_recipe[key] = factor = self._distinct.setdefault((factor, is_irrep), factor)
+            self._recipes.setdefault(id(factor), recipe)
         return self._by_recipe[key]
 
     def recipe(self, factor: Factor) -> Recipe:
         """The first recipe that gave this field."""
-        return self._first[factor][1]
+        return self._recipes[id(factor)]
 
     def _follow(self, recipe: Recipe) -> Factor:
         match recipe:

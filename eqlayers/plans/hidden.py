@@ -80,16 +80,17 @@ def describe(layers: Sequence[HiddenLayer], catalogue: Catalogue) -> dict[str, A
     A field is `[its place among the recipes, copies]`. A product is `[left, right, pieces, copies]`, with the
     operands' places among the layer's gated fields; without pieces, it scales the right one.
     """
-    factors = list(dict.fromkeys(factor for layer in layers for factor, _ in layer.fields))
+    recipes = [catalogue.recipe(factor) for layer in layers for factor, _ in layer.fields]
+    recipes = [recipe for place, recipe in enumerate(recipes) if recipe not in recipes[:place]]
     described = [
         {
-            "fields": [[factors.index(factor), copies] for factor, copies in layer.fields],
+            "fields": [[recipes.index(catalogue.recipe(factor)), copies] for factor, copies in layer.fields],
             "products": [[*_operands(layer, product), product.pieces, copies] for product, copies in layer.products],
             "source": layer.source,
         }
         for layer in layers
     ]
-    return json.loads(json.dumps({"recipes": list(map(catalogue.recipe, factors)), "layers": described}))
+    return json.loads(json.dumps({"recipes": recipes, "layers": described}))
 
 
 def _operands(layer: HiddenLayer, product: Product) -> list[int]:

@@ -30,16 +30,14 @@ def test_a_table_run_keeps_its_group_labels_and_rows():
     Path("run").mkdir()
     checkpoint = torch.load("checkpoint.ckpt", weights_only=True)
     checkpoint["eqlayers"]["config"]["task"]["spec"] = str(Path("t.yaml").absolute())
-    # Without a learning rate, the remaining epochs must leave the function as it is.
-    checkpoint["lr_schedulers"][0]["base_lrs"] = [0.0]
-    checkpoint["optimizer_states"][0]["param_groups"][0]["lr"] = 0.0
     torch.save(checkpoint, "run/checkpoint.ckpt")
     expected = json.loads(Path("expected.json").read_text())
     inputs, outputs = torch.tensor(expected["inputs"]), torch.tensor(expected["outputs"])
     with pytest.warns(UnfinishedRunWarning):
         torch.testing.assert_close(load_model("run")(inputs), outputs, rtol=1e-4, atol=1e-4)
+    at_the_end = torch.tensor(expected["outputs at the end"])
     for _ in range(2):
         main(["resume", "run"])
         resaved = torch.load("run/checkpoint.ckpt", weights_only=True)
         assert (resaved["eqlayers"]["format"], resaved["global_step"]) == (2, 12)
-        torch.testing.assert_close(load_model("run")(inputs), outputs, rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(load_model("run")(inputs), at_the_end, rtol=1e-4, atol=1e-4)

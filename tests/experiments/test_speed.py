@@ -48,8 +48,8 @@ def test_every_kind_of_contest_runs():
 
 def test_a_wrong_layer_is_not_timed():
     rep = layers.representation("D4", 16)
-    layer = eq.EquivLinear(rep, rep, storage="dense")
-    layer.weight.data.normal_()
+    layer = eq.EquivLinear(rep, rep)
+    layer.forward = lambda x: 1.1 * x @ layer.weight.T
     with pytest.raises(RuntimeError, match="differs from its dense form"):
         layers.checked(layer, torch.randn(4, 16))
 

@@ -39,7 +39,10 @@ def representation(group: str, width: int, layout: str = "regular") -> eq.Repres
 def checked(module: nn.Module, x: Tensor, call: Callable[[nn.Module, Tensor], Tensor] | None = None) -> nn.Module:
     """The module, if it is equivariant and agrees with its own dense float64 form."""
     call = call or (lambda module, x: module(x))
-    reference = eq.convert_storage(copy.deepcopy(module).double(), "dense").eval()
+    reference = copy.deepcopy(module).double().eval()
+    for layer in reference.modules():
+        if isinstance(layer, eq.EquivLinear):
+            layer.forward = partial(_formed, layer)  # type: ignore[method-assign]
     with torch.no_grad():
         actual, expected = call(module.eval(), x)[:4], call(reference, x[:4].double())
         error = float((actual - expected).norm() / expected.norm())
