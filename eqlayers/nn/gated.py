@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..basis.constants import Device
 from ..functional.pointwise import Activation, gate_moment, pointwise, second_moment
+from ..functional.squares import squared_norms
 from ..plans.gains import Gains, choose_gains
 from ..plans.hidden import HiddenLayer
 from ..weights import records
@@ -21,7 +22,7 @@ class GatedProducts(EquivModule):
     for each site. Further operands `a` and `b` come in pairs. With the names of `Gains`, the results are
 
         z = s + dots * v·(d w)
-        activation(z),   fields * v * sigmoid(slope * d z),   products * a ⊗ (d b)
+        activation(z),   fields * v * sigmoid(slope * d z),   products * (d a) ⊗ b
 
     The damping `d` is one invariant number for each sample. While the root mean square `r` of the input is below the
     bound, it is near one, so that polynomials are easy to fit. Then it turns smoothly into `1 / r`. So the results of
@@ -60,21 +61,22 @@ class GatedProducts(EquivModule):
             [next(slots) for _ in range(count)] for count in (plain, gated, gated, gated, products, products)
         )
         damping = self._damping(input)
-        scaled = []
+        slope, scaled = gains.slope * damping, []
         for k, (sites, size) in enumerate(self._shapes):
             z = scalars[k] + site_dot(fields[k], partners[k] * (gains.dots[k] * damping), sites, size)
-            gate = (z * (gains.slope * damping)).sigmoid()
+            gate = (z * slope).sigmoid()
             values.append(z)
             scaled.append(site_scale(gate * gains.fields[k], fields[k], sites, size))
         activated = [self.activation(value) for value in values]
-        # The gains go onto an operand, so that a product does not overflow before it is made small.
-        results = self._products(left, [b * (gain * damping) for b, gain in zip(right, gains.products)])
+        # The gain goes onto an operand, so that a product does not overflow before it is made small.
+        factor = gains.products * damping
+        results = self._products([a * factor for a in left], right)
         return self._outputs.merge(activated + scaled + results, input)
 
     def _damping(self, input: Tensor) -> Tensor:
         """`(batch, 1)`."""
         rows, bound = self.widened(input).reshape(-1, self.in_rep.size), self.gains.bound
-        excess = (rows * rows).sum(1, keepdim=True) / (self.in_rep.size * bound**2)  # (r / bound) ** 2
+        excess = squared_norms(rows) / (self.in_rep.size * bound**2)  # (r / bound) ** 2
         knee = (excess + (1 + excess).reciprocal()).rsqrt()  # From 1 to bound / r, with a flat start.
         return (knee * (1 / bound + (1 - 1 / bound) * knee * knee)).type_as(input)
 

@@ -19,13 +19,13 @@ _DIGITS = 4
 
 @dataclass(frozen=True)
 class Gains:
-    """The numbers in the formulas of `GatedProducts`. The lists go by gated field, and by product."""
+    """The numbers in the formulas of `GatedProducts`. The lists go by gated field."""
 
     bound: float
     slope: float
     dots: list[float]
     fields: list[float]
-    products: list[float]
+    products: float
 
 
 def choose_gains(
@@ -50,7 +50,7 @@ def choose_gains(
         slope=slope,
         dots=[_rounded(strength * math.sqrt(factor.sites.size / factor.field.size)) for factor, _ in layer.gated],
         fields=[_rounded(gate_gain * math.sqrt(1 + (1 - strength**2) * made[kind] / carried[kind])) for kind in kinds],
-        products=[_rounded(strength * math.sqrt(activation_moment))] * len(layer.products),
+        products=_rounded(strength * math.sqrt(activation_moment)),
     )
 
 

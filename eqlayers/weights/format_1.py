@@ -83,7 +83,7 @@ def _gains(gated: Any) -> Record:
         slope=math.sqrt(strength),
         dots=[strength * math.sqrt(factor.sites.size / factor.field.size) for factor, _ in layer.gated],
         fields=[math.sqrt(moment * share / gate_moment(math.sqrt(strength))) for share in make_up],
-        products=[strength * math.sqrt(moment)] * len(layer.products),
+        products=strength * math.sqrt(moment),
     )
     return asdict(gains)
 
