@@ -12,6 +12,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 BatchNormBase: Any = getattr(nn.modules.batchnorm, "_BatchNorm", nn.BatchNorm1d)
 """The class by which torch and Lightning find batch norms."""
 
+without_subclasses = getattr(torch._C, "DisableTorchFunctionSubclass", None) or torch._C.DisableTorchFunction
+"""A context in which subclasses of `Tensor` act as plain ones."""
+
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _GLOBAL_HOOKS = tuple(f"_global{name}" for name in _HOOKS)
 

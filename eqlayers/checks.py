@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from .basis import GroupHomomorphismBasis
 from .basis.constants import NotFloatingError
+from .basis.precision import matmul_is_reduced
 from .deviation import Deviation
 from .nn.positions import EquivPositionalEmbedding
 from .symmetry import Representation, RepresentationLike, as_representation
@@ -28,7 +30,7 @@ _NUDGED_ROWS = 32
 class Measurement(NamedTuple):
     error: float
     tolerance: float
-    """The default for the precision of the output."""
+    """The default for the precision of the computation."""
     is_constant: bool
     """Whether no output depended on the inputs, so that the error says nothing."""
 
@@ -72,7 +74,7 @@ def assert_equivariant(
     """Raise an `AssertionError` if `equivariance_error` is above the tolerance, or if the output is constant.
 
     The default leaves room for the rounding of a deep model: 1e-4 in float32, 1e-10 in float64, and 16
-    units of rounding in half precision.
+    units of rounding in half precision, under autocast or with TF32.
     """
     error, default, is_constant = measure(module, *resolve(module, in_rep, out_rep, inputs))
     tolerance = default if tolerance is None else tolerance
@@ -90,6 +92,8 @@ def assert_equivariant(
 def declared(module: Any) -> tuple[Any, Any]:
     """The input and output representations that a module, or a stack of modules, says it has."""
     if isinstance(module, GroupHomomorphismBasis):  # Its representations are those of the matrices that it returns.
+        return None, None
+    if isinstance(getattr(module, "in_rep", None), SimpleNamespace):  # A frozen module knows only its sizes.
         return None, None
     if hasattr(module, "in_rep"):
         return getattr(module, "input_reps", module.in_rep), getattr(module, "out_rep", None)
@@ -170,20 +174,19 @@ def measure(
             raise TypeError(f"Expected a tensor or a tuple of tensors as output, got {type(result).__name__}.")
         return [None if y is None else y.detach().clone() for y in results]
 
-    def run_moved(probe: int | None) -> list[Tensor | None]:
-        return run([_moved(x, rep, probe) for x, rep in zip(arguments, ins)])
-
-    def run_nudged(seed: int, step: float) -> list[Tensor | None]:
+    def run_moved(probe: int | None, seed: int = 0, step: float = 0.0) -> list[Tensor | None]:
         random = np.random.default_rng(seed)
-        return run([fresh(x) if rep is None else _nudged(x, random, step) for x, rep in zip(arguments, ins)])
+        return run([_moved(x, rep, probe, random, step) for x, rep in zip(arguments, ins)])
 
     reference = run_moved(None)
-    out_eps = _coarsest(reference)
-    eps = max(out_eps, _coarsest([*arguments, *(p for m in _modules(function) for p in m.parameters(False))]))
-    step = math.sqrt(eps or torch.finfo(torch.float64).eps) / 2  # Its square is below the last digit.
-    rows = max(cast(Tensor, reference[0]).shape[:-1].numel(), 1)
-    nudged = [(run_nudged(seed, step), run_nudged(seed, -step)) for seed in range(math.ceil(_NUDGED_ROWS / rows))]
+    parameters = [parameter for module in _modules(function) for parameter in module.parameters(False)]
+    eps = max(map(_last_digit, [*reference, *arguments, *parameters]))
+    step = math.sqrt(eps) / 2  # Its square is below the last digit.
     moved = [run_moved(probe) for probe in range(len(reps[0].symmetry.probes))]
+    # Rounding is measured around a moved input, since special ones, such as points in a plane, may have none.
+    generic, rows = len(moved) - 1, max(cast(Tensor, reference[0]).shape[:-1].numel(), 1)
+    seeds = range(math.ceil(_NUDGED_ROWS / rows))
+    nudged = [(run_moved(generic, seed, step), run_moved(generic, seed, -step)) for seed in seeds]
     errors, is_constant = [0.0], True
     for k, (output, rep) in enumerate(zip(reference, (*outs, *[None] * len(reference)))):
         if output is None:
@@ -193,16 +196,22 @@ def measure(
             values = _values(output)
             with np.errstate(all="ignore"):  # An output that is not finite is reported as such.
                 pairs = [(_values(up[k]), _values(down[k])) for up, down in nudged]
-                deviation = Deviation(rep, values, pairs, step, eps)
+                deviation = Deviation(rep, _values(moved[generic][k]), pairs, step, eps)
                 errors += [deviation.error(_values(y[k]), _act(values, rep, probe)) for probe, y in enumerate(moved)]
             is_constant &= deviation.is_constant
     error = max(errors) if all(map(math.isfinite, errors)) else math.inf
-    return Measurement(error, 1e-10 if out_eps < 1e-10 else max(1e-4, 16 * out_eps), is_constant)
+    return Measurement(error, 1e-10 if eps < 1e-10 else max(1e-4, 16 * eps), is_constant)
 
 
-def _coarsest(values: Sequence[Any]) -> float:
-    """The largest relative size of a last digit among the floating-point tensors."""
-    return max((torch.finfo(x.dtype).eps for x in values if isinstance(x, Tensor) and x.is_floating_point()), default=0)
+def _last_digit(x: Any) -> float:
+    """The relative rounding of products with this tensor; for anything else, that of float64."""
+    if not (isinstance(x, Tensor) and x.is_floating_point()):
+        return torch.finfo(torch.float64).eps
+    if x.dtype == torch.float32 and matmul_is_reduced(x):
+        # TF32 has the digits of float16.
+        kind = x.device.type
+        return torch.finfo(torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float16).eps
+    return torch.finfo(x.dtype).eps
 
 
 def fresh(x: Any) -> Any:
@@ -228,21 +237,19 @@ def _act(values: Array, rep: Representation | None, probe: int) -> Array:
     return values if rep is None else rep.transform([field.images[probe] for field in rep.fields], values)
 
 
-def _moved(x: Any, rep: Representation | None, probe: int | None) -> Any:
-    """An input, moved by the group's probe of that number."""
+def _moved(x: Any, rep: Representation | None, probe: int | None, random: np.random.Generator, step: float) -> Any:
+    """An input, moved by the group's probe of that number, and nudged at random by a share `step` of its spread."""
     if not isinstance(x, Tensor) or rep is None:
         return fresh(x)
     _check_width(x, rep, "input")
     if not (x.is_floating_point() or all(field.is_signed_permutation for field in rep.fields)):
         raise NotFloatingError(f"{rep} turns numbers into fractions, so the check expects an input", x.dtype)
-    return fresh(x) if probe is None else _like(_act(_values(x), rep, probe), x)
-
-
-def _nudged(x: Any, random: np.random.Generator, step: float) -> Any:
-    """An input, changed at random by a share of its spread. Zeros and signs stay."""
-    if not (isinstance(x, Tensor) and x.is_floating_point() and x.numel()):
+    if probe is None:
         return fresh(x)
-    values = _values(x)
-    spread = values.reshape(-1, values.shape[-1]).std(0)
-    sizes = np.where(spread > 0, np.minimum(np.abs(values), spread), np.abs(values))
-    return _like(values + step * sizes * random.standard_normal(values.shape), x)
+    values = _act(_values(x), rep, probe)
+    if step and x.is_floating_point() and x.numel():
+        sizes, spread = np.abs(values), values.reshape(-1, rep.size).std(0)
+        # Zeros and signs stay, and the nudge is never lost in the input's own last digit.
+        least = 2 * torch.finfo(x.dtype).eps * sizes / abs(step)
+        values += step * np.clip(np.where(spread > 0, spread, sizes), least, sizes) * random.standard_normal(x.shape)
+    return _like(values, x)

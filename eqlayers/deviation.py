@@ -12,11 +12,11 @@ _UNITS_OF_ROUNDING = 8
 
 
 class Deviation:
-    """Judges one output `(..., size)`; without a representation, the whole of it is one invariant field.
+    """Judges one output `(..., size)`; without a representation, each of its columns is a scalar.
 
     Args:
-        reference: The output on the inputs as they are.
-        nudged: Pairs of outputs on inputs that were nudged both ways, by a share `step` of their spread.
+        reference: The output on some inputs.
+        nudged: Pairs of outputs on those inputs, nudged both ways by a share `step` of their spread.
         eps: The relative size of the last digit.
     """
 
@@ -41,7 +41,7 @@ class Deviation:
         self.is_constant = not response.any() and (not reference.any() or (len(rows) > 1 and not np.ptp(rows, 0).any()))
 
     def _rows(self, x: Array) -> Array:
-        return x.reshape(-1, 1 if self._rep is None else self._rep.size)
+        return x.reshape(-1, x.shape[-1] if x.ndim else 1)
 
     def _sizes(self, x: Array) -> Array:
         """The root mean square of each field."""

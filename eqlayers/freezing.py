@@ -19,6 +19,7 @@ from .functional import attention, carried
 from .nn.attention import EquivMultiheadAttention
 from .nn.linear import EquivLinear
 from .nn.module import EquivModule
+from .symmetry import Representation
 
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.TransformerEncoder, nn.TransformerDecoder)
 """Modules that only call their children. Any other may also read their attributes."""
@@ -78,6 +79,7 @@ class _Freezer:
         }
         for name in ("in_rep", "out_rep"):
             vars(result).pop(name, None)
+        vars(result).update(_sizes(module))
         return result
 
     def _layer(self, module: EquivModule, is_read: bool, is_inner: bool) -> nn.Module:
@@ -102,6 +104,7 @@ class _Freezer:
         for name, value in vars(module).items():
             if isinstance(value, int | float | str) and not name.startswith("_"):
                 setattr(result, name, value)
+        vars(result).update(_sizes(module))
         tensors: dict[str, Tensor | None] = dict(chain(module._parameters.items(), module.named_buffers(recurse=False)))
         if isinstance(module, EquivLinear):
             linear = self._linears[module]
@@ -180,6 +183,12 @@ class _Linear:
 
 def _apply(function: Callable[..., Tensor], weight: Tensor, bias: Tensor | None, /, input: Tensor) -> Tensor:
     return function(input, weight, bias)
+
+
+def _sizes(module: nn.Module) -> dict[str, SimpleNamespace]:
+    """Stand-ins for a module's representations, which have only their `size`."""
+    reps = {name: value for name, value in vars(module).items() if isinstance(value, Representation)}
+    return {name: SimpleNamespace(size=rep.size) for name, rep in reps.items() if name in ("in_rep", "out_rep")}
 
 
 def _holder(graph: nn.Module) -> nn.Module:

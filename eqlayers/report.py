@@ -94,11 +94,12 @@ def equivariance_report(
 
 def _enclosing(model: nn.Module, name: str) -> Representation | None:
     """The input representation of the submodule's parent, if that declares one."""
-    return as_known(getattr(model.get_submodule(name.rpartition(".")[0]), "in_rep", None))[0]
+    parent = model.get_submodule(name.rpartition(".")[0])
+    return as_known(declared(parent)[0])[0] if hasattr(parent, "in_rep") else None
 
 
 def _declares(call: _Call) -> bool:
-    return hasattr(call.module, "in_rep")
+    return hasattr(call.module, "in_rep") and declared(call.module)[0] is not None
 
 
 def _representations(

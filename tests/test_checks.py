@@ -149,3 +149,28 @@ def test_integer_input_is_moved_exactly_or_refused():
 def test_the_report_clears_a_module_that_reads_weights(storage):
     report = eq.equivariance_report(ReadsWeights(layer_rep("mixed"), storage))
     assert report.first_broken is None and report.rows[-1].error < 1e-5
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_special_inputs_raise_no_false_alarm(dtype):
+    def with_volume(x):
+        return torch.cat([x[:, :3], x.unflatten(1, (3, 3)).det()[:, None]], 1)
+
+    planar = torch.randn(16, 3, 3, dtype=dtype) * torch.tensor([1, 1, 0])
+    eq.assert_equivariant(with_volume, 3 * V, V + O3.pseudoscalar_representation, inputs=planar.flatten(1))
+    model = eq.EquivMLP(3 * V, V + S + O3.pseudoscalar_representation, [64] * 3, dtype=dtype)
+    for offset in (1e4, 1e6):
+        eq.assert_equivariant(model, inputs=offset + torch.randn(16, 9, dtype=dtype))
+
+
+def test_further_outputs_are_judged_column_by_column():
+    assert eq.equivariance_error(lambda x: (x, torch.cat([x[:, :1], 1e5 + 0 * x[:, :1]], 1)), V, V) > 0.3
+
+
+def test_autocast_raises_no_false_alarm_and_hides_no_fault():
+    layer = eq.EquivTransformerEncoderLayer(layer_rep("O3"), 2, 16)
+    with torch.autocast("cpu"):
+        eq.assert_equivariant(layer)
+        layer.norm1 = nn.LayerNorm(14)
+        with pytest.raises(AssertionError, match="not equivariant"):
+            eq.assert_equivariant(layer)

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from released_models import MODELS, V, adam, step
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.testing import assert_close
 from zoo import stored_error
 
@@ -82,4 +84,18 @@ def test_gated_layers_without_their_network_load_with_a_warning_about_the_depth(
     state = {key.removeprefix("layers."): value for key, value in entry["state"].items() if "." in key}
     with pytest.warns(UserWarning, match="only if it had 4"):
         model.layers.load_state_dict(state)
+    assert_close(model(*entry["inputs"]), entry["outputs"], rtol=1e-4, atol=1e-5)
+
+
+def test_a_loader_that_cannot_change_shapes_is_refused():
+    with pytest.raises(RuntimeError, match=r"other hidden fields.*load_state_dict"):
+        MODELS["S2 x O(3)"]().set_extra_state(saved("S2 x O(3)")["state"]["_extra_state"])
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_checkpoint_in_shards_opens_as_the_changelog_says(tmp_path):
+    model, entry = MODELS["O(3), layer norm"](), saved("O(3), layer norm")
+    dcp.save(entry["state"], checkpoint_id=tmp_path / "shards")
+    dcp_to_torch_save(tmp_path / "shards", tmp_path / "whole.pt")
+    model.load_state_dict(torch.load(tmp_path / "whole.pt"))
     assert_close(model(*entry["inputs"]), entry["outputs"], rtol=1e-4, atol=1e-5)

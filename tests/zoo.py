@@ -189,7 +189,10 @@ class ReadsWeights(torch.nn.Module):
         self.theta = torch.nn.Parameter(self.basis.initialize_params())
 
     def forward(self, x):
-        x = torch.nn.functional.linear(x, self.layer.weight, self.layer.bias) / self.layer.in_features**0.5
+        x = (
+            torch.nn.functional.linear(x, self.layer.weight, self.layer.bias)
+            / (self.layer.in_features * self.mlp.out_rep.size) ** 0.25
+        )
         x = x + self.mlp(x) + self.mlp.layers[:2](x) @ self.mlp.layers[-1].weight.T
         matrices = self.basis(x.square().mean(-1, keepdim=True).tanh() * self.theta)  # One for each sample.
         x = (matrices @ x.unsqueeze(-1)).squeeze(-1) + self.basis.linear(x, self.theta)

@@ -81,15 +81,14 @@ class EquivBatchNorm1d(Norm):
 
     def forward(self, input: Tensor) -> Tensor:
         check_input(self, input, self.in_rep)
-        is_training = self.training and self.handle.training
-        is_shared = is_training and self.is_synchronized and distributed.is_initialized()
-        if self.track_running_stats and not is_training:
+        is_shared = self.training and self.is_synchronized and distributed.is_initialized()
+        if self.track_running_stats and not self.training:
             x, mean, variance = input, self.running_mean, self.running_var
         elif not (is_shared or isinstance(input, torch.fx.Proxy)) and input.numel() == 0:
             return input
         else:
             x = self.widened(input)
-            mean, variance = self._statistics(x.reshape(-1, self.in_rep.size), is_training, is_shared)
+            mean, variance = self._statistics(x.reshape(-1, self.in_rep.size), is_shared)
         scale = (variance + self.eps).rsqrt()
         scale = self._fields.expand(scale if self.weight is None else scale * self.weight)
         shift = -self._invariants.expand(mean) * scale
@@ -97,14 +96,14 @@ class EquivBatchNorm1d(Norm):
             shift = shift + self._invariants.expand(self.bias)
         return torch.addcmul(shift, x, scale).type_as(input)
 
-    def _statistics(self, x: Tensor, is_training: bool, is_shared: bool) -> tuple[Tensor, Tensor]:
+    def _statistics(self, x: Tensor, is_shared: bool) -> tuple[Tensor, Tensor]:
         """The invariant mean and the variance of each field, for rows `(samples, size)`."""
 
         def total(value: Tensor) -> Tensor:
             return _SumOverRanks.apply(value, self.process_group) if is_shared else value
 
         samples = int(total(torch.tensor(len(x), device=x.device))) if is_shared else x.shape[0]
-        if is_training and samples < 2:
+        if self.training and samples < 2:
             raise ValueError("EquivBatchNorm1d needs more than one sample in training. Call `.eval()` first.")
         mean = total(self._invariants.reduce(x.sum(0))) / samples
         deviation = x - self._invariants.expand(mean)
@@ -126,12 +125,13 @@ class _Handle(BatchNormBase):
     """
 
     _SHARED = (
-        *("num_features", "eps", "momentum", "affine", "track_running_stats"),
+        *("num_features", "eps", "momentum", "affine", "track_running_stats", "training"),
         *("weight", "bias", "running_mean", "running_var", "num_batches_tracked"),
     )
 
     def __init__(self, owner: EquivBatchNorm1d) -> None:
         nn.Module.__init__(self)
+        del self.__dict__["training"]
         self.__dict__["_owner"] = owner  # Not as a submodule.
 
     def __getattr__(self, name: str) -> Any:

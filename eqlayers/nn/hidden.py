@@ -78,6 +78,9 @@ class WithHiddenLayers(EquivModule):
         layers = plans.restore(saved, catalogue)
         return None if plans.describe(layers, catalogue) == self._described else (layers, catalogue)
 
+    def means_the_same(self, record: Record) -> bool:
+        return self._saved_layers(record) is None
+
     def parts_for(self, record: Record) -> Mapping[str, nn.Module]:
         saved = self._saved_layers(record)
         return {} if saved is None else self.build(*saved, device="meta", dtype=self._template.dtype)

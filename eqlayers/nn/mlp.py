@@ -105,17 +105,18 @@ class EquivMLP(WithHiddenLayers):
 
     def reset_parameters(self) -> None:
         """Draw new weights, as the constructor does."""
-        for layer in self.layers:
+        dtype = self._template.dtype
+        for layer in self.to(torch.promote_types(dtype, torch.float32)).layers:
             getattr(layer, "reset_parameters", lambda: None)()
         self._calibrate()
+        self.to(dtype)
 
     def _calibrate(self) -> None:
         if self.hidden and self._options.init == "auto" and self._can_run():
             calibrate(self.layers)
 
     def _can_run(self) -> bool:
-        """Whether a trial run would give values, with digits enough to tell them from rounding."""
-        return all(not parameter.is_meta and parameter.dtype.itemsize >= 4 for parameter in self.parameters())
+        return not any(parameter.is_meta for parameter in self.parameters())
 
     def build(self, layers: Sequence[HiddenLayer], catalogue: Catalogue, **where: Any) -> dict[str, nn.Module]:
         activation, norm, dropout, storage, init = self._options

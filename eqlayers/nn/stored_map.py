@@ -16,6 +16,7 @@ from ..symmetry import RepresentationLike
 from ..weights.checkpointed import State
 from ..weights.computed import computed, is_written_back
 from ..weights.guard import SHARDED, Guard, distance_moved
+from ..weights.pieces import Pieces
 from ..weights.records import KEY, Record
 from ..weights.replacement import retire
 from .module import EquivModule
@@ -51,6 +52,7 @@ class StoredMap(EquivModule):
     ) -> None:
         super().__init__(in_rep, out_rep, device, dtype)
         self.basis = GroupHomomorphismBasis(self.in_rep, self.out_rep, device=device, dtype=dtype)
+        self._pieces = Pieces()
         self._invariants = invariant_vectors(self.out_rep, self.constant)
         dense = check_storage(storage) == "dense"
         weight = self.new_parameter(*((self.out_rep.size, self.in_rep.size) if dense else (self.basis.dim,)))
@@ -76,6 +78,8 @@ class StoredMap(EquivModule):
     def operands(self) -> tuple[Tensor, Tensor | None]:
         """The coefficients and the bias vector to compute with, which are equivariant whatever is stored."""
         weight, bias = self.stored()
+        if not torch.compiler.is_compiling():
+            self._pieces.forget()  # The writing is over, and they are as large as the matrix.
         if self.storage == "dense":
             if getattr(self, "_is_fsdp_managed_module", False):
                 raise RuntimeError(SHARDED)
@@ -86,8 +90,10 @@ class StoredMap(EquivModule):
     def weight(self) -> Tensor:
         """The matrix `(out, in)`. A write to it gives the layer the nearest equivariant matrix."""
         if self.storage == "dense":
-            return self._repaired()[0]
-        return computed(self.stored()[0], self.basis.forward, self.basis.projection_coefficients)
+            return self._dense("weight", self.stored()[0])
+        return computed(
+            self.stored()[0], self.basis.forward, self.basis.projection_coefficients, self._pieces, "weight"
+        )
 
     @weight.setter
     def weight(self, value: Tensor) -> None:
@@ -97,19 +103,23 @@ class StoredMap(EquivModule):
     def bias(self) -> Tensor | None:
         """The vector `(out,)`, or None. A write to it gives the layer the nearest invariant vector."""
         if self.storage == "dense":
-            return self._repaired()[1]
-        coefficients = self.stored()[1]
-        return None if coefficients is None else computed(coefficients, self._invariants.expand, self._reduce_bias)
+            bias = self.stored()[1]
+            return None if bias is None else self._dense("bias", bias)
+        if (coefficients := self.stored()[1]) is None:
+            return None
+        return computed(coefficients, self._invariants.expand, self._reduce_bias, self._pieces, "bias")
 
     @bias.setter
     def bias(self, value: Tensor | None) -> None:
         self._stand_in("bias", value)
 
-    def _repaired(self) -> tuple[Tensor, Tensor | None]:
-        # Without gradients, this may be one of several writes that make a matrix piece by piece.
-        if not torch.compiler.is_compiling() and self._guard is not None and torch.is_grad_enabled():
+    def _dense(self, name: str, stored: Tensor) -> Tensor:
+        """A dense parameter, for other code to read. What only stands in for one is not ours to write to."""
+        if not isinstance(stored, nn.Parameter):
+            return self._projections()[name](stored)
+        if not torch.compiler.is_compiling() and self._guard is not None:
             self._guard.repair_(if_written=True)
-        return self.stored()
+        return stored
 
     def _stand_in(self, name: str, value: Tensor | None) -> None:
         if self.storage == "dense":
@@ -211,7 +221,7 @@ class StoredMap(EquivModule):
 
     def train(self, mode: bool = True) -> Any:
         if self._guard is not None and not torch.compiler.is_compiling():
-            self._guard.repair_(if_written=True)
+            self._guard.repair_()
         return super().train(mode)
 
     # Hooks do not survive copying, pickling or the replacement of a parameter, so each of those renews them.
@@ -219,7 +229,11 @@ class StoredMap(EquivModule):
     def _watch(self) -> None:
         if self._guard is not None:
             self._guard.detach()
-        self._guard = Guard(self, self._projections(), (self.in_rep, self.out_rep)) if self.storage == "dense" else None
+        self._guard = (
+            Guard(self, self._projections(), (self.in_rep, self.out_rep), self._pieces)
+            if self.storage == "dense"
+            else None
+        )
 
     def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
         if self.storage != "dense" and name in PARAMETER_NAMES["dense"]:
@@ -247,7 +261,8 @@ class StoredMap(EquivModule):
         self._watch()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_guard"}
+        state = {name: value for name, value in super().__getstate__().items() if name != "_guard"}
+        return state | {"_pieces": Pieces()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

@@ -4,11 +4,12 @@ import weakref
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
+from .._torch import is_recorded
 from ..basis.constants import Device, ModuleWithConstants
 from ..symmetry.matrices import Array
 from . import format_1, records
@@ -48,7 +49,7 @@ class Checkpointed(ModuleWithConstants):
         return {}
 
     def means_the_same(self, record: Record) -> bool:
-        """Whether parameters that were saved with this record need no conversion."""
+        """Whether parameters that were saved with this record fit as they are."""
         return True
 
     def adapt(self, state: State, prefix: str, record: Record | None) -> None:
@@ -72,10 +73,10 @@ class Checkpointed(ModuleWithConstants):
         """Check and restore a record on its own, for loaders that write the parameters themselves."""
         if (record := self._read(state, KEY, is_whole=True)) is None:
             return
-        if not self.means_the_same(record):
+        if record is not self._record and not self.means_the_same(record):
             raise RuntimeError(
-                f"The checkpoint's coefficients for {self!r} refer to another change of basis than this machine "
-                "finds. Load it with `load_state_dict`, which converts them."
+                f"The checkpoint's parameters for {type(self).__name__}({self.extra_repr()}) refer to other hidden "
+                "fields or another change of basis than it has. Load them with `load_state_dict`, which adapts them."
             )
         self._restore(record)
         if self._template.is_meta:  # Such a loader puts the parameters in place without a call of `.to()`.
@@ -134,6 +135,7 @@ class Checkpointed(ModuleWithConstants):
         if record is not self._record and any(record[name] != own for name, own in self.architecture().items()):
             self.restore(record)
             self._forget_record()
+            cast(_Buffers, self._buffers).given = None
 
     def _forget_record(self) -> None:
         for name in ("_record", "_packed_record"):
@@ -150,7 +152,7 @@ class Checkpointed(ModuleWithConstants):
                 module.follow(tensor)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_buffers": dict(self._buffers)}
+        return super().__getstate__() | {"_buffers": dict(self._buffers.items())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._forget_record()
@@ -159,23 +161,35 @@ class Checkpointed(ModuleWithConstants):
 
 
 class _Buffers(dict[str, Tensor | None]):
-    """A module's buffers, with a slot for the record that stays empty.
+    """A module's buffers, and a slot through which its record can be read and set.
 
-    accelerate takes each entry of a checkpoint for a parameter or a buffer, and writes it into this dictionary. A real
-    buffer would be written unchecked, and DDP would broadcast it on every step.
+    accelerate and `functional_call` take each entry of a `state_dict` for a parameter or a buffer, and write it into
+    this dictionary. A real buffer would be written unchecked, and DDP would broadcast it on every step.
     """
 
     def __init__(self, owner: Checkpointed, buffers: Mapping[str, Tensor | None]) -> None:
-        super().__init__({**buffers, KEY: None})
+        super().__init__(dict(buffers.items()) | {KEY: None})
         self._owner = weakref.ref(owner)
+        self.given: Tensor | None = None
+        """What was last set, for `functional_call` to take back."""
+
+    def __getitem__(self, name: str) -> Tensor | None:
+        if name != KEY:
+            return super().__getitem__(name)
+        if self.given is not None or torch.compiler.is_compiling() or (owner := self._owner()) is None:
+            return self.given
+        return torch.tensor(owner._packed_record, device="cpu")
 
     def __setitem__(self, name: str, value: Tensor | None) -> None:
-        if name != KEY or value is None:
+        if name != KEY:
             super().__setitem__(name, value)
-        elif value.is_meta:
-            raise RuntimeError(f"{KEY} is needed to check the checkpoint, so its module cannot be offloaded to disk.")
-        elif (owner := self._owner()) is not None:
-            owner.set_extra_state(value)
+            return
+        if value is not None and not torch.compiler.is_compiling() and (owner := self._owner()) is not None:
+            if value.is_meta and not owner._template.is_meta:
+                raise RuntimeError(f"{KEY} is needed to check a checkpoint, so its module cannot be offloaded to disk.")
+            if not is_recorded(value):
+                owner.set_extra_state(value)
+        self.given = value
 
 
 def _nearest_checkpointed(module: nn.Module) -> Iterator[tuple[str, Checkpointed]]:

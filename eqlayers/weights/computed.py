@@ -8,20 +8,29 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._torch import is_recorded, version
+from .._torch import is_recorded, version, without_subclasses
+from .pieces import Pieces
 
 Map = Callable[[Tensor], Tensor]
 
+_FREEZERS = (Tensor.requires_grad_, Tensor.requires_grad.__set__)  # type: ignore[attr-defined]
 
-def computed(coefficients: Tensor, synthesize: Map, project: Map) -> Tensor:
+
+def computed(coefficients: Tensor, synthesize: Map, project: Map, pieces: Pieces, name: str) -> Tensor:
     """`synthesize(coefficients)`. A write to it, or to a view of it, sets the coefficients to its projection."""
     if is_recorded(coefficients):
         return synthesize(coefficients)
+
+    def store(value: Tensor) -> None:
+        whole = pieces.whole(name, value)
+        coefficients.copy_(project(whole))
+        pieces.remember(name, whole, synthesize(coefficients))
+
     # Tensors that are made in inference mode do not count their writes.
     has_grad = torch.is_grad_enabled()
     with torch.inference_mode(False), torch.set_grad_enabled(has_grad):
         value = synthesize(coefficients)
-        return value if is_recorded(value) else _Source(coefficients, value, project).wrap(value)
+        return value if is_recorded(value) else _Source(coefficients, value, store).wrap(value, is_whole=True)
 
 
 def is_written_back(value: Any, coefficients: Tensor | None) -> bool:
@@ -32,8 +41,8 @@ def is_written_back(value: Any, coefficients: Tensor | None) -> bool:
 class _Source:
     """What a computed tensor and all of its views share."""
 
-    def __init__(self, coefficients: Tensor, value: Tensor, project: Map) -> None:
-        self._coefficients, self._value, self._project = coefficients, value.detach(), project
+    def __init__(self, coefficients: Tensor, value: Tensor, store: Callable[[Tensor], None]) -> None:
+        self.coefficients, self._value, self._store = coefficients, value.detach(), store
         self._seen = coefficients.detach().clone()
         self._is_written = False
 
@@ -46,16 +55,16 @@ class _Source:
         )
 
     def has_written(self, coefficients: Tensor | None, shape: torch.Size) -> bool:
-        return self._is_written and coefficients is self._coefficients and shape == self._value.shape
+        return self._is_written and coefficients is self.coefficients and shape == self._value.shape
 
-    def wrap(self, view: Tensor) -> Tensor:
+    def wrap(self, view: Tensor, is_whole: bool = False) -> Tensor:
         wrapped = view.as_subclass(Computed)
-        wrapped.source = self
+        wrapped.source, wrapped.is_whole = self, is_whole
         return wrapped
 
     @torch.no_grad()
     def write_back(self) -> None:
-        coefficients, seen = self._coefficients, self._seen
+        coefficients, seen = self.coefficients, self._seen
         is_alike = (coefficients.shape, coefficients.dtype, coefficients.device) == (
             seen.shape,
             seen.dtype,
@@ -66,7 +75,7 @@ class _Source:
                 "This weight or bias was computed before the layer's coefficients last changed, so writing to it "
                 "would undo that change. Read it from the layer again, or use storage='dense'."
             )
-        coefficients.copy_(self._project(self._value))
+        self._store(self._value)
         self._seen, self._is_written = coefficients.clone(), True
 
 
@@ -81,20 +90,20 @@ class Computed(Tensor, metaclass=_RelatedToParameter):
     """The result of `computed`, or a view of it. Anything else that is made from it is a plain tensor."""
 
     source: _Source
+    is_whole: bool
+    """Whether this is the tensor that the layer gave, and no view."""
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        results: list[Any] = []
-        # The base class turns this method off for the call, and would wrap the result if it saw it.
-        super().__torch_function__(lambda: results.append(_call(func, args, kwargs or {})), (cls,))
-        return results[0]
+        with without_subclasses():
+            return func(*args, **(kwargs or {})) if torch.compiler.is_compiling() else _call(func, args, kwargs or {})
 
     def _plain(self) -> Tensor:
         return self.as_subclass(Tensor)
 
     def _become_parameter(self, is_parameter: bool) -> None:
         """`nn.Parameter(layer.weight)` marks its result in this way. It is then a tensor of its own."""
-        del self.source
+        del self.source, self.is_whole
         self.__class__ = nn.Parameter  # type: ignore[assignment]
         self.data = self.detach().clone()
 
@@ -106,12 +115,21 @@ class Computed(Tensor, metaclass=_RelatedToParameter):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._plain().__reduce_ex__(protocol)
 
+    def set_(self, *args: Any, **kwargs: Any) -> Any:
+        raise RuntimeError("A computed weight or bias cannot take on another storage. Use `copy_`.")
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self._plain(), format_spec)
+
     def __repr__(self, **options: Any) -> str:  # type: ignore[override]
         return self._plain().__repr__(**options)
 
 
 def _call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     operands = list(_computed_among([*args, *kwargs.values()]))
+    if func in _FREEZERS and args[0].is_whole:
+        args[0].source.coefficients.requires_grad_(*args[1:], **kwargs)
+        return args[0] if func is Tensor.requires_grad_ else None
     versions = list(map(version, operands))
     if func == Tensor.data.__set__:  # type: ignore[attr-defined]
         func = _overwrite

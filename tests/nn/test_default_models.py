@@ -163,8 +163,8 @@ def test_outputs_start_with_unit_variance_however_many_products_they_take(name, 
     model = eq.EquivMLP(4 * G.standard_representation, 16 * G.pseudoscalar_representation, [192] * 3, dtype=dtype)
     x = torch.randn(1000, 12, dtype=dtype)
     assert 0.2 < size(model(x)) ** 2 < 5
-    model.float().reset_parameters()
-    assert 0.2 < size(model(x.float())) ** 2 < 5
+    model.reset_parameters()
+    assert 0.2 < size(model(x)) ** 2 < 5
 
 
 def test_an_odd_activation_raises_no_false_alarm_about_an_even_output():

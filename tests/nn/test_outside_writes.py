@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.func import functional_call
 from torch.testing import assert_close
-from zoo import layer_rep, randomize, relative, stored_error
+from zoo import ReadsWeights, layer_rep, randomize, relative, stored_error
 
 import eqlayers as eq
 
@@ -49,6 +49,19 @@ def write_in_inference_mode(layer):
     layer.bias.data.mul_(3)
 
 
+@torch.no_grad()
+def write_row_by_row(layer):
+    for row, values in enumerate(VALUES):
+        layer.weight[row] = values
+
+
+def write_entry_by_entry(layer):
+    for entry in range(12):
+        nn.init.constant_(layer.bias[entry], 1.0)
+    layer.weight.data[:2] = 0.5
+    layer.weight.data[2:] = 0.25
+
+
 def write_twice_through_one_view(layer):
     view = layer.weight.data
     view[0] = 1
@@ -70,6 +83,8 @@ WRITES = [
     assign_data,
     add_in_place,
     write_a_slice,
+    write_row_by_row,
+    write_entry_by_entry,
     write_in_inference_mode,
     write_twice_through_one_view,
 ]
@@ -119,17 +134,23 @@ def test_writes_that_cannot_take_effect_are_refused_and_change_nothing():
         layer.weight.mul_(2)
     with pytest.raises(RuntimeError, match="keeps its shape"):
         layer.weight.data = torch.zeros(3)
+    with pytest.raises(RuntimeError, match="another storage"):
+        layer.weight.data.set_(torch.zeros(12, 12))
     with pytest.raises(AttributeError, match="computed from coefficients"):
         layer.weight = torch.zeros(12, 12)
     assert torch.equal(layer.coefficients, before)
 
 
-def test_a_dense_matrix_may_be_written_row_by_row():
-    layer, source = eq.EquivLinear(REP, REP, storage="dense"), eq.EquivLinear(REP, REP).weight
-    with torch.no_grad():
-        for row, values in enumerate(source):
-            layer.weight[row] = values
-    assert_close(layer.weight, source)
+def test_a_computed_weight_serves_where_a_parameter_does():
+    layer, x = eq.EquivLinear(REP, REP), torch.randn(5, 12)
+    assert_close(nn.Parameter(layer.weight.detach()), layer.weight)
+    assert f"{layer.weight[0, 0]:.2f}" == f"{layer.weight[0, 0].item():.2f}"
+    torch.compiler.reset()
+    assert_close(torch.compile(lambda w: x @ w.T, fullgraph=True, backend="eager")(layer.weight), layer(x))
+    layer.weight.requires_grad = False
+    assert not layer.coefficients.requires_grad and layer.bias_coefficients.requires_grad
+    layer.weight.requires_grad_()
+    assert layer.coefficients.requires_grad
 
 
 def test_torchs_transformer_may_initialize_a_dense_encoder():
@@ -142,13 +163,14 @@ def test_torchs_transformer_may_initialize_a_dense_encoder():
     assert stored_error(encoder.layers[0].linear1) < 1e-5
 
 
-@pytest.mark.parametrize("mode", ["training", "evaluation"])
-def test_code_that_reads_a_dense_weight_after_an_initializer_gets_an_equivariant_one(mode):
+@torch.no_grad()
+def test_code_that_reads_a_dense_weight_after_an_edit_gets_an_equivariant_one():
     layer = eq.constrain(nn.Linear(12, 12), REP, REP)
     nn.init.normal_(layer.weight)
-    with torch.set_grad_enabled(mode == "training"):
-        weight = layer.weight if mode == "training" else layer.eval().weight
-    eq.assert_equivariant(lambda x: x @ weight.T, REP, REP)
+    eq.assert_equivariant(lambda x: x @ layer.weight.T, REP, REP)
+    layer.weight.data.normal_()
+    layer.eval()
+    assert stored_error(layer) < 1e-5
 
 
 def test_a_state_dict_with_a_plain_weight_is_projected_with_a_warning():
@@ -188,6 +210,12 @@ def test_adam_on_copies_of_the_parameters_learns_an_equivariant_function():
         optimizer.step()
     assert losses[-1] < 0.2 * losses[0]
     eq.assert_equivariant(lambda x: functional_call(model, copies, x), REP, REP)
+
+
+def test_a_module_that_reads_a_dense_weight_gets_the_projection_of_a_stand_in():
+    model = ReadsWeights(REP, "dense")
+    others = {name: torch.randn_like(parameter) / 4 for name, parameter in model.named_parameters()}
+    eq.assert_equivariant(lambda x: functional_call(model, others, x), REP, REP)
 
 
 def test_an_optimizer_from_before_a_conversion_is_refused():

@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
+from torch.func import functional_call
 from torch.testing import assert_close
 from zoo import build, group, layer_rep, randomize
 
@@ -109,3 +110,27 @@ def test_loaders_that_write_each_entry_themselves(load):
     ours, theirs = (eq.EquivLinear(*[2 * group(name).regular_representation] * 2) for name in ("D4", "C8"))
     with pytest.raises((RuntimeError, AssertionError), match=r"another symmetry|Size"):
         load(ours, theirs.state_dict())
+
+
+def test_functional_call_takes_a_state_dict_and_changes_neither_it_nor_the_module():
+    rep, x = layer_rep("O3"), torch.randn(5, 14)
+    shallow, deep = (eq.EquivMLP(rep, rep, [16] * depth).layers[:2] for depth in (2, 6))
+    state, before = shallow.state_dict(), deep(x)
+    given = dict(state)
+    assert_close(functional_call(deep, state, x), shallow(x), rtol=0, atol=0)
+    assert all(state[key] is value for key, value in given.items()) and torch.equal(deep(x), before)
+    assert not list(deep.buffers())
+
+
+def test_functional_call_takes_state_dicts_under_vmap_and_compile():
+    models, x = [make() for _ in range(3)], torch.randn(5, 14)
+    states = [model.state_dict() for model in models]
+    stacked = {key: torch.stack([state[key] for state in states]) for key in states[0]}
+
+    def call(state):
+        return functional_call(models[0], state, x)
+
+    assert_close(torch.vmap(call)(stacked), torch.stack([model(x) for model in models]))
+    torch.compiler.reset()
+    assert_close(torch.compile(call, fullgraph=True, backend="eager")(states[1]), models[1](x))
+    assert_close(models[0].state_dict(), states[0])
