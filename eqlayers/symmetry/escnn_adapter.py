@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import threading
 from collections.abc import Sequence
 from functools import cached_property, partial
 from importlib import import_module
@@ -21,6 +22,9 @@ from .matrices import Array, as_operator, components, distance, orthogonality_de
 from .representation import Representation, concatenate
 
 _TOLERANCE = 1e-5  # escnn finds some of its matrices numerically.
+
+_GLOBAL_GENERATOR = threading.Lock()
+"""escnn samples from NumPy's global generator only, so threads take turns to seed it."""
 
 
 class EscnnGroup(Group):
@@ -43,12 +47,13 @@ class EscnnGroup(Group):
 
     @cached_property
     def _mixed(self) -> list[Any]:
-        state = np.random.get_state()  # escnn samples from NumPy's global generator only.
-        try:
-            np.random.seed(0)
-            return [self.public.sample() for _ in range(8 if self.is_finite else 16)]
-        finally:
-            np.random.set_state(state)
+        with _GLOBAL_GENERATOR:
+            state = np.random.get_state()
+            try:
+                np.random.seed(0)
+                return [self.public.sample() for _ in range(8 if self.is_finite else 16)]
+            finally:
+                np.random.set_state(state)
 
     @cached_property
     def generators(self) -> list[Any]:  # type: ignore[override]

@@ -1,9 +1,13 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
 from zoo import escnn, null_space_basis
 
 import eqlayers as eq
+from eqlayers.symmetry.escnn_adapter import EscnnGroup
 
 GROUPS = {
     "C1": lambda e: e.cyclic_group(1),
@@ -105,3 +109,20 @@ def test_a_float32_change_of_basis_is_polished():
     Q = np.linalg.qr(np.random.default_rng(0).normal(size=(6, 6)))[0].astype(np.float32).astype(float)
     rep = eq.as_representation(e.change_basis(e.dihedral_group(3).regular_representation, Q, "rounded"))
     assert eq.equivariance_error(eq.EquivLinear(rep.tensor(rep), rep, dtype=torch.float64)) < 1e-12
+
+
+def test_threads_get_the_same_probes(monkeypatch):
+    G = escnn().so2_group(1)
+    sample = G.sample
+
+    def probes(_):
+        return [g.value for g in EscnnGroup(G).probes]
+
+    def slow_sample():
+        time.sleep(0.001)  # Lets another thread run.
+        return sample()
+
+    expected = probes(None)
+    monkeypatch.setattr(G, "sample", slow_sample)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(probes, range(4))) == 4 * [expected]
