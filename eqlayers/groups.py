@@ -15,7 +15,7 @@ from .symmetry.closure import closure
 from .symmetry.continuous import OrthogonalGroup, ProductGroup, product_generators
 from .symmetry.field import check_field_size
 from .symmetry.finite import FiniteGroup
-from .symmetry.matrices import Array, read_count, read_matrices
+from .symmetry.matrices import Array, distance, read_count, read_matrices
 from .symmetry.matrix_group import MatrixGroup
 from .symmetry.permutations import MAX_POINTS
 from .symmetry.rounding import rounding_of
@@ -128,15 +128,25 @@ def product(*factors: MatrixGroup) -> MatrixGroup:
     group = build(product_generators(factors), "x".join(group.name for group in factors))
     group.factors = factors
     group.precision = max(part.precision for part in (group, *factors))
+    group.blur = max(part.blur for part in factors)
     return group
 
 
 def subgroup(group: MatrixGroup, generators: Iterable[ArrayLike], name: str | None = None) -> MatrixGroup:
     """The subgroup that these elements generate, for `rep.restrict` and `coset_representation`."""
     given = read_matrices(generators, "Generator")
-    elements = np.stack([group.element(g) for g in given])
-    # In a continuous group, the element next to a rounded matrix is as far from the one that was meant.
-    rounding = 0.0 if isinstance(group, FiniteGroup) else rounding_of(given)
+    try:
+        elements = np.stack([group.element(g) for g in given])
+    except ValueError as error:
+        raise ValueError(f"These generators give no subgroup of {group}. {error}") from None
+    # In a continuous group, the element next to a matrix is as far from the one that was meant as the matrix's
+    # rounding explains, or else the group's.
+    rounding = 0.0
+    if not isinstance(group, FiniteGroup):
+        rounding = rounding_of(given)
+        if distance(elements, given) > max(rounding, group.precision):
+            rounding = max(rounding, group.blur)
     result = closure(elements, name or f"Subgroup({group})", rounding)
     group.check_subgroup(result)
+    result.blur = max(result.blur, group.blur)
     return result

@@ -7,7 +7,7 @@ import numpy as np
 
 from .continuous import InfiniteGroup
 from .finite import FiniteGroup, TooLargeToPolishError
-from .matrices import EXACT, Array, distance, orthogonality_defect, polar
+from .matrices import EXACT, ROUNDING, Array, distance, orthogonality_defect, polar
 from .matrix_group import MatrixGroup, NoHomomorphismError
 from .permutations import MAX_POINTS, orbit_of_basis
 from .rounded_turns import has_clear_order, is_accident, is_determined, with_clear_relations
@@ -15,6 +15,9 @@ from .rounding import rounding_of
 
 _HARMLESS_ROUNDING = 5e-10
 """Ten decimals. The decomposition does not see errors below this, so it keeps related blocks related."""
+
+_BLUR_PER_ROUNDING = 8
+"""An error in a generator grows with the frequency of a field, and where a small turn gives the axis of a large one."""
 
 
 def closure(generators: Array, name: str, rounding: float = 0.0) -> MatrixGroup:
@@ -29,7 +32,7 @@ def closure(generators: Array, name: str, rounding: float = 0.0) -> MatrixGroup:
         if not rounding or isinstance(group, FiniteGroup):
             return group
     if (exact := _finite_fit(generators, name, rounding)) is not None:
-        return _of_exact(exact, name)
+        return _blurred(_of_exact(exact, name), rounding)
     if rounding <= _HARMLESS_ROUNDING:
         return InfiniteGroup(polar(generators), name, noise=rounding)
     group = _of_exact(_infinite_fit(generators, name, rounding), name)
@@ -41,6 +44,11 @@ def closure(generators: Array, name: str, rounding: float = 0.0) -> MatrixGroup:
             "float64 precision.",
             stacklevel=3,
         )
+    return _blurred(group, rounding)
+
+
+def _blurred(group: MatrixGroup, rounding: float) -> MatrixGroup:
+    group.blur = min(ROUNDING, _BLUR_PER_ROUNDING * rounding)
     return group
 
 

@@ -20,7 +20,17 @@ from .intertwiners import average, find_copies, residual, solve_for_copies
 from .irreps import Irrep, IrrepId, Part, stacked
 from .lie_algebra import LieAlgebra
 from .limits import check_generators, listing_limit
-from .matrices import EXACT, Array, distance, fixed_random, gaussian, orthogonality_defect, polar, short_words
+from .matrices import (
+    EXACT,
+    Array,
+    distance,
+    fixed_random,
+    gaussian,
+    orthogonality_defect,
+    polar,
+    read_matrix,
+    short_words,
+)
 from .matrix_group import MatrixGroup, NoHomomorphismError, generator_for
 from .permutations import MAX_POINTS
 from .relations import SLACK
@@ -131,16 +141,18 @@ class InfiniteGroup(MatrixGroup):
     def _field_action(self, images: Array) -> actions.Action:
         """Every irrep of a compact matrix group is in a tensor power, where any element can be evaluated."""
         size, given = images.shape[-1], polar(images)
-        tolerance = max(tolerance_of(images), self.precision)
+        tolerance = max(tolerance_of(images), self.precision, self.blur)
         eigenvalues = np.linalg.eigvals(given)
         parts: list[Part] = []
-        frequencies = 0
+        frequencies, high_gap = 0, 0.0
         for irrep in self._irreps(max_size=2 * size + self.degree):
             frequencies += irrep.size == 2
             sigma = irrep.images[: len(given)]
             gap = np.abs(np.linalg.eigvals(sigma)[:, :, None] - eigenvalues[:, None]).min(-1).max()
             if gap <= 2 * tolerance and (copies := _copies(list(given), list(sigma), tolerance)).size:
                 parts.append(Part(irrep, copies))
+                if irrep.size == 2 and frequencies > _FREQUENCIES_FROM_THREE_DECIMALS:
+                    high_gap = max(high_gap, gap)
             if sum(part.size for part in parts) >= size:
                 break
         more = f" Only the {_MAX_IRREPS} simplest irreps of an infinite or huge group are recognized in this way."
@@ -150,10 +162,11 @@ class InfiniteGroup(MatrixGroup):
         action = partial(actions.from_irreps, irreps, polar(stacked(parts)))
         if (error := distance([action(g) for g in self.generators], images)) > tolerance:
             raise self._no_homomorphism(error, tolerance, more)
-        if size == 2 and frequencies > _FREQUENCIES_FROM_THREE_DECIMALS and error > _FOUR_DECIMALS:
+        # Rounding moves an angle no further in a large matrix than in a small one, whatever the coordinates.
+        if high_gap > _FOUR_DECIMALS:
             raise NoHomomorphismError(
-                f"These matrices have too few digits: they are within {error:.1g} of a high frequency of {self}, as "
-                "many that are no homomorphism would be. Give at least four decimals."
+                f"These matrices have too few digits: they are within {high_gap:.1g} of a high frequency of {self}, "
+                "as many that are no homomorphism would be. Give at least four decimals."
             )
         return action
 
@@ -178,10 +191,7 @@ class InfiniteGroup(MatrixGroup):
         return self._components.nearest(polar(g))
 
     def element(self, g: ArrayLike) -> Array:
-        matrix = self._read_element(g)
-        nearest = self._evaluable(matrix)
-        if nearest is None or not self._is_close(nearest, matrix):
-            raise self._not_an_element()
+        nearest, matrix = super().element(g), read_matrix(g, "The group element")
         is_exact = orthogonality_defect(matrix) < EXACT and distance(nearest, matrix) <= self.precision
         return matrix if is_exact else nearest
 

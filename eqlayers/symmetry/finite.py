@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import ArrayLike
+from scipy.cluster.hierarchy import DisjointSet
 
 from . import actions
 from .field import MAX_FIELD_SIZE, Field
@@ -16,9 +16,12 @@ from .matrix_group import MatrixGroup, generator_for
 from .permutations import Enumeration, enumerate_from, fixed_elements, nearest, random_elements, signed_moves
 from .representation import Representation
 from .rounding import tolerance_of
-from .stabilizer_chain import StabilizerChain, Word
+from .stabilizer_chain import ChainTooLargeError, StabilizerChain, Word
 
 _RELATION_TRIALS = 60  # Matrices that are no homomorphism fail on at least 2/9 of all pairs of elements.
+
+_QUICK_CHAIN_ENTRIES = 2 * 10**7
+"""About a second's work: enough for any group of up to 4,096 elements, and for the symmetric group on 340 points."""
 
 
 class TooLargeToPolishError(ValueError):
@@ -37,7 +40,29 @@ class FiniteGroup(MatrixGroup):
 
     @cached_property
     def _chain(self) -> StabilizerChain:
-        return StabilizerChain(self._permutations, self.degree)
+        return self._quick_chain or StabilizerChain(self._permutations, self.degree)
+
+    @cached_property
+    def _quick_chain(self) -> StabilizerChain | None:
+        try:
+            return StabilizerChain(self._permutations, self.degree, _QUICK_CHAIN_ENTRIES)
+        except ChainTooLargeError:
+            return None
+
+    @cached_property
+    def _is_symmetric(self) -> bool:
+        """Whether the generators plainly give every permutation of the basis: a swap's conjugates join all points."""
+        if len(self._points) > self.degree:
+            return False
+        moved = (np.flatnonzero(p != np.arange(self.degree)) for p in self._permutations)
+        if (swapped := next((points for points in moved if len(points) == 2), None)) is None:
+            return False
+        joined = DisjointSet(range(self.degree))
+        pairs = [swapped]
+        for pair in pairs:
+            if joined.merge(*pair):
+                pairs.extend(self._permutations[:, pair])
+        return joined.n_subsets == 1
 
     @cached_property
     def _mixed(self) -> list[Array]:
@@ -60,14 +85,16 @@ class FiniteGroup(MatrixGroup):
 
     def _nearest(self, g: Array) -> Array | None:
         images = self._locate(g.T)
-        return None if images is None or self._chain.word(images) is None else self._matrix(images)
-
-    def element(self, g: ArrayLike) -> Array:
-        matrix = self._read_element(g)
-        images = self._locate(matrix.T)
-        if images is None or not self._is_close(self._matrix(images), matrix):
-            raise self._not_an_element()
+        if images is None or not (self._is_symmetric or self._chain.word(images) is not None):
+            return None
         return self._matrix(images)
+
+    def _evaluable(self, g: Array) -> Array | None:
+        """The element next to `g` or, where membership takes long, the next matrix that keeps the basis's orbit."""
+        if self._is_symmetric or self._quick_chain:
+            return self._nearest(g)
+        images = self._locate(g.T)
+        return None if images is None else self._matrix(images)
 
     def sample(self, rng: np.random.Generator | int | None = None) -> Array:
         mixed = [*self._permutations, *self._mixed]

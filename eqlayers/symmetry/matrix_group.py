@@ -16,7 +16,7 @@ from .field import Field
 from .group import Group
 from .matrices import EXACT, Array, distance, listed, read_matrix, read_operators
 from .representation import Representation
-from .rounding import EXACT_TOLERANCE, tolerance_of
+from .rounding import EXACT_TOLERANCE, FLOAT32_TOLERANCE, tolerance_of
 
 
 class NoHomomorphismError(ValueError):
@@ -37,6 +37,8 @@ class MatrixGroup(Group):
     factors: tuple[MatrixGroup, ...] = ()
     precision = EXACT_TOLERANCE
     """How far an exact element may seem to be from the group."""
+    blur = 0.0
+    """How far the group may be from the one that was meant, because the user's generators were rounded."""
 
     def __init__(self, generators: Array, name: str) -> None:
         generators = np.where(np.abs(generators - np.round(generators)) < 1e-15, np.round(generators), generators)
@@ -57,9 +59,9 @@ class MatrixGroup(Group):
     def _nearest(self, g: Array) -> Array | None:
         """The element next to a nearly orthogonal matrix. Where there is none: any other element, or None."""
 
+    @abstractmethod
     def _evaluable(self, g: Array) -> Array | None:
         """What a representation is evaluated at in place of a user's matrix."""
-        return self._nearest(g)
 
     def order(self) -> int:
         """The number of elements."""
@@ -137,16 +139,19 @@ class MatrixGroup(Group):
     def _factor_coordinates(self) -> list[Array]:
         return np.split(np.arange(self.degree), np.cumsum([group.degree for group in self.factors])[:-1])
 
-    def _read_element(self, g: ArrayLike) -> Array:
+    def element(self, g: ArrayLike) -> Array:
         matrix = read_matrix(g, "The group element")
         if len(matrix) != self.degree:
             raise ValueError(f"Elements of {self} are {self.degree} x {self.degree}, got shape {matrix.shape}.")
-        return matrix
+        nearest = self._evaluable(matrix)
+        if nearest is None or not self._is_close(nearest, matrix):
+            raise self._not_an_element()
+        return nearest
 
     def _is_close(self, element: Array, given: Array) -> bool:
-        """Whether a user's matrix is this element, to the precision that it has."""
+        """Whether a user's matrix is this element, to the precision that it and the group have."""
         gap = distance(element, given)
-        return gap <= self.precision or gap <= tolerance_of(given)
+        return gap <= max(self.precision, self.blur) or gap <= tolerance_of(given)
 
     def _not_an_element(self) -> ValueError:
         return ValueError(f"This matrix is not an element of {self}. Take one from `generators` or `sample()`.")
@@ -166,6 +171,8 @@ class MatrixGroup(Group):
                 raise ValueError(f"{subgroup} is no subgroup of {self}: its generator {position} is not in it.")
 
     def _no_homomorphism(self, error: float, tolerance: float, more: str = "") -> ValueError:
+        if error <= FLOAT32_TOLERANCE:
+            more = " If they were computed from float32 angles or matrices, give them as float32."
         return NoHomomorphismError(
             f"These matrices are no homomorphism from {self}: they break a relation between its generators "
             f"(error {error:.2g}, where their digits explain up to {tolerance:.1g}). Check their signs, and that "

@@ -199,6 +199,9 @@ class Representation:
         # The exponent is capped where even 2 is past the limit, as the number itself may not fit in memory.
         if self.size ** min(power, MAX_SIZE.bit_length()) > MAX_SIZE:
             raise too_many_coordinates(f"Power {power} of a representation of size {self.size}")
+        # A coordinate that one element spreads over k is spread over k ** power, which all lie in one field.
+        spread = max((int((np.abs(field.images) > 1e-6).sum(1).max()) for field in self.fields), default=1)
+        check_field_size(spread**power, f"Power {power} of {self}")
         return reduce(Representation.tensor, [self] * power, self.symmetry.trivial_representation)
 
     def symmetric_square(self) -> Representation:

@@ -27,6 +27,9 @@ between two angles reach frequency 70), and the angles of a group such as SO(3) 
 _CLEAR_DIRECTION = 0.2
 """A unit velocity that is this far from a subspace is not one of its own, moved by rounding."""
 
+_FAINT_DIRECTION = 1e-9
+"""One that is only this far away already breaks the decomposition, and float32 moves velocities further."""
+
 
 def is_accident(fraction: Fraction, rounding: float) -> bool:
     """Whether any angle would have had a fraction of the circle as simple as this within its rounding.
@@ -129,7 +132,7 @@ def is_determined(generators: Sequence[Array], rounding: float) -> bool:
     """
     words = words_of(generators, SLACK)
     try:
-        algebra = LieAlgebra.of_words(words, generators)
+        algebra = LieAlgebra.of_words(words, generators, _FAINT_DIRECTION)
         plausible = _RELATIONS_OF_A_TORUS if algebra.has_center else _RELATIONS_WITHOUT_CENTER
         trusted = [word for word in words if _is_generic(word, word.length * rounding, plausible)]
         if any(word.cycle is not None and len(word.cycle.free) == algebra.dimension for word in trusted):

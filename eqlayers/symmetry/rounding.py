@@ -7,7 +7,7 @@ from .matrices import EXACT, ROUNDING, Array, distance, orthogonality_defect
 EXACT_TOLERANCE = 1e-9
 """How far a float64 matrix may be from the one that was meant, after a long computation."""
 
-_FLOAT32_TOLERANCE = 2e-5
+FLOAT32_TOLERANCE = 2e-5
 """An angle of a hundred radians, as a high frequency gives, is this far off in float32."""
 
 
@@ -27,10 +27,11 @@ def tolerance_of(matrices: Array) -> float:
 
 def _tolerance(matrix: Array) -> float:
     defect = orthogonality_defect(matrix)
-    float32 = _FLOAT32_TOLERANCE if _is_float32(matrix) else 0.0
+    float32 = FLOAT32_TOLERANCE if _is_float32(matrix) else 0.0
     if defect < EXACT:
         return max(EXACT_TOLERANCE, float32)
-    if digit := _last_digit(matrix):
+    # Rounding leaves a defect of a few last digits. Products of rounded matrices have more digits, all noise.
+    if defect < 10 * (digit := _last_digit(matrix)):
         # The exact matrix next to a larger one gathers the errors of many entries.
         return max(EXACT_TOLERANCE, float32, max(digit, defect) * (1 if len(matrix) <= 2 else 4))
     # Noise of unknown origin may happen to leave a matrix nearly orthogonal.

@@ -22,20 +22,25 @@ Word = list[int]
 """Nodes to multiply from left to right; `-node` is the inverse of `node`."""
 
 
+class ChainTooLargeError(ValueError):
+    """A chain would hold more entries than it may."""
+
+
 class StabilizerChain:
     """Level `i` holds one element for each place that the stabilizer of points `0..i-1` sends `i` to.
 
     Args:
         permutations: The generators, which are nodes `1..k`.
         base: The images of the first `base` points determine an element.
+        max_entries: The limit for the summed lengths of the permutations that it holds.
     """
 
-    def __init__(self, permutations: Array, base: int) -> None:
+    def __init__(self, permutations: Array, base: int, max_entries: int = _MAX_ENTRIES) -> None:
         self._identity = np.arange(permutations.shape[1], dtype=np.int32)
         self._program: list[Word] = [[] for _ in range(len(permutations) + 1)]
         self._generators: list[list[tuple[Array, int]]] = [[] for _ in range(base)]
         self._levels = [{i: (self._identity, 0)} for i in range(base)]
-        self._entries = 0
+        self._entries, self._max_entries = 0, max_entries
         for node, permutation in enumerate(permutations, start=1):
             self._absorb(permutation, [node])
         # Conjugates of the generators have short words, and often complete the chain at once.
@@ -130,8 +135,8 @@ class StabilizerChain:
                         level[target] = (permutation[u], self._node([node, u_node]))
                         queue.append((target, generators))
                         self._entries += len(u)
-            if self._entries > _MAX_ENTRIES:
-                raise ValueError(
+            if self._entries > self._max_entries:
+                raise ChainTooLargeError(
                     f"A group on {len(residue)} points is too large to compute its order or its words (the "
                     "limit is about that of the symmetric group on 580). Its standard representation, and "
                     "sums and products of that, need neither."

@@ -159,3 +159,20 @@ def test_samples_of_a_tiny_irrational_turn_cover_the_circle_and_keep_their_frequ
 def test_very_fine_turns_keep_their_frequencies_apart(order, mirrors, maps):
     V = groups.from_generators([turns(CIRCLE / order), *mirrors]).standard_representation
     assert eq.GroupHomomorphismBasis(V, V + V.tensor(V)).dim == maps
+
+
+@pytest.mark.parametrize(
+    ("generators", "outsider"),
+    [
+        ([turns(CIRCLE / 4)], MIRROR),
+        (groups.octahedral().generators, -np.eye(3)),
+        ([[1, 2, 3, 0]], [1, 0, 2, 3]),
+        ([[1, 2, 3, 0], [2, 1, 0, 3]], [1, 0, 2, 3]),
+        ([[1, 0, 2, 3], [0, 1, 3, 2]], [2, 3, 0, 1]),
+    ],
+)
+def test_a_matrix_that_only_keeps_the_orbit_of_the_basis_has_no_image(generators, outsider):
+    G = groups.from_generators(generators)
+    assert outsider not in G
+    with pytest.raises(ValueError, match="not an element"):
+        G.pseudoscalar_representation(outsider)

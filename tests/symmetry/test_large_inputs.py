@@ -11,6 +11,7 @@ from zoo import group
 
 import eqlayers as eq
 from eqlayers import groups
+from eqlayers.symmetry import finite
 from eqlayers.symmetry.finite import FiniteGroup
 
 
@@ -93,3 +94,21 @@ def test_the_robot_recipe_agrees_with_permutations():
     )
     assert G.representation([plain]) == G.representation([targets]) != G.representation([np.argsort(targets)])
     assert (signed @ [10, 20, 30]).tolist() == [30, -10, -20]
+
+
+def test_a_power_whose_field_is_too_large_is_refused_before_any_product():
+    with pytest.raises(ValueError, match=r"Power 20 of .* mixes 1048576 coordinates"):
+        group("D5").standard_representation.tensor_power(20)
+
+
+def test_a_symmetric_group_needs_no_chain_for_membership(monkeypatch):
+    monkeypatch.delattr(finite, "StabilizerChain")
+    G = groups.symmetric(600)
+    assert G.sample(0) in G and -G.sample(0) not in G
+
+
+def test_elements_have_their_matrices_where_membership_takes_long(monkeypatch):
+    monkeypatch.setattr(finite, "_QUICK_CHAIN_ENTRIES", 0)
+    G = groups.dihedral(4)
+    np.testing.assert_allclose(G.standard_representation(G.sample(0)), G.sample(0), atol=1e-12)
+    assert G.order() == 8

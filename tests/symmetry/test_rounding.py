@@ -121,3 +121,54 @@ def test_the_groups_of_format_1_can_be_rebuilt():
     G = groups.from_generators(format_1_generators(saved[None]))
     np.testing.assert_allclose(G.generators[0], polar(saved)[0], rtol=0, atol=1e-14)
     assert groups.from_generators(format_1_generators(turns(2 * np.pi / 5).round(4)[None])).order() == 5
+
+
+def tilted(matrix, seed=0):
+    axes = groups.special_orthogonal(len(matrix)).sample(seed)
+    return axes @ matrix @ axes.T
+
+
+@pytest.mark.parametrize("degrees", [51, 74, 148])
+def test_a_turn_near_a_high_frequency_is_no_representation_in_other_coordinates(degrees):
+    with pytest.raises(ValueError, match="no homomorphism"):
+        group("SO2").representation([tilted(block_diag(turns(np.radians(degrees)), 1)).round(4)])
+
+
+def test_a_true_high_frequency_is_recognized_in_other_coordinates():
+    step = np.arctan2(*group("SO2").generators[0][::-1, 0])
+    rep = group("SO2").representation([tilted(turns(45 * step, step)).round(4)])
+    np.testing.assert_allclose(rep(turns(0.7)), tilted(turns(45 * 0.7, 0.7)), atol=1e-3)
+
+
+@pytest.mark.parametrize("digits", ["float32", 4])
+def test_a_group_from_rounded_generators_takes_the_exact_matrices_that_were_meant(digits):
+    def about_axis(angle):
+        return tilted(block_diag(turns(angle), 1))
+
+    with pytest.warns(UserWarning, match=INFINITE):
+        G = groups.from_generators([rounded(about_axis(1), digits)])
+    assert about_axis(0.5) in G and -about_axis(0.5) not in G
+    assert block_diag(about_axis(0.5), MIRROR) in groups.product(G, group("O2"))
+    np.testing.assert_allclose(G.representation([turns(2)])(about_axis(0.5)), turns(1), atol=1e-3)
+    assert groups.subgroup(G, [about_axis(np.pi / 2)]).order() == 4
+
+    finite = groups.from_generators([rounded(tilted(g), digits) for g in group("I").generators])
+    element = tilted(group("I").sample(0))
+    np.testing.assert_allclose(finite.standard_representation(element), element, atol=1e-3)
+
+
+def test_products_of_rounded_elements_are_elements():
+    G = group("D5")
+    assert all(a.round(4) @ b.round(4) in G for a in G.elements for b in G.elements)
+
+
+def test_float32_turns_whose_axes_differ_by_rounding_are_refused():
+    with pytest.raises(ValueError, match="too few digits"):
+        groups.from_generators([tilted(block_diag(turns(angle), 1)).astype(np.float32) for angle in (1, 0.3)])
+
+
+def test_an_exact_matrix_of_a_float32_angle_is_refused_with_the_way_out():
+    matrices = np.stack([turns(float(np.float32(2 * np.pi / 5))), MIRROR])
+    with pytest.raises(ValueError, match="give them as float32"):
+        group("D5").representation(matrices)
+    assert group("D5").representation(matrices.astype(np.float32)).size == 2
