@@ -24,6 +24,9 @@ _MAX_FADED_FACTOR = 3.0
 """For an irrep that the input holds. It fades through many ReLUs while its gradient does not, so more would make the
 gradient explode."""
 
+_SMALL_INVARIANT = 0.4
+"""The variance to which a small invariant output is raised. At one, the O(5) task ends with a larger error."""
+
 _ONE_SIDED = 0.96
 """The mean sign of a field that has only one entry in fifty on the other side of zero."""
 
@@ -71,7 +74,10 @@ def _rescale_irreps(layer: EquivLinear, features: Tensor, is_last: bool, given: 
     for irrep_id, variance in _variances(layer, layer(features)).items():
         block = layer.basis.layout.blocks[irrep_id]
         if _is_off(variance, _ROUNDING if is_last else _FAINT) and (is_last or not block.irrep.is_trivial):
-            coefficients[block.span] *= min(variance**-0.5, _MAX_FADED_FACTOR if irrep_id in given else math.inf)
+            wanted = _SMALL_INVARIANT if block.irrep.is_trivial and variance < 1 else 1.0
+            coefficients[block.span] *= min(
+                math.sqrt(wanted / variance), _MAX_FADED_FACTOR if irrep_id in given else math.inf
+            )
             is_changed = True
     if is_changed:
         _store(layer, coefficients)
