@@ -24,8 +24,8 @@ _MAX_FADED_FACTOR = 3.0
 """For an irrep that the input holds. It fades through many ReLUs while its gradient does not, so more would make the
 gradient explode."""
 
-_SMALL_INVARIANT = 0.4
-"""The variance to which a small invariant output is raised. At one, the O(5) task ends with a larger error."""
+_SMALL_INVARIANT = 1 / _TOLERATED
+"""The variance to which a smaller invariant output is raised. The further, the larger the O(5) task's error."""
 
 _ONE_SIDED = 0.96
 """The mean sign of a field that has only one entry in fifty on the other side of zero."""

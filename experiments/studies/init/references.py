@@ -23,16 +23,28 @@ def plain_twin(network: nn.Module) -> nn.Module:
     return twin
 
 
-def ideal_twin(network: nn.Module) -> nn.Module:
+def ideal_twin(network: nn.Module, is_corrected: bool = False) -> nn.Module:
     """The same network with each linear layer replaced by Gaussian noise of the covariance that it should give.
 
     This is the mean-field recursion, irrep by irrep, with the integrals over the nonlinearities done by sampling.
     Like that theory, it takes samples to be independent of each other, and gradients of the forward pass.
+
+    Args:
+        is_corrected: Whether a trial run has rescaled the weights, so that their sizes are not their scheme's.
     """
     twin = copy.deepcopy(network)
     for layer in equivariant_layers(twin):
-        layer.forward = partial(_Noise.apply, layer.basis, _deviations(layer))  # type: ignore[method-assign]
+        deviations = _held_deviations(layer) if is_corrected else _deviations(layer)
+        layer.forward = partial(_Noise.apply, layer.basis, deviations)  # type: ignore[method-assign]
     return twin
+
+
+def _held_deviations(layer: eq.EquivLinear) -> Tensor:
+    """The root mean square of the coefficients that feed each isotypic output coordinate."""
+    coefficients, deviations = layer.operands()[0].detach(), torch.zeros(layer.out_features)
+    for block in layer.basis.iso_blocks.values():
+        deviations[block["out_slice"]] = coefficients[block["hom_basis_slice"]].square().mean().sqrt()
+    return deviations
 
 
 def _deviations(layer: eq.EquivLinear) -> Tensor:

@@ -49,7 +49,8 @@ def run_study(
     for scheme, config in progress(cfg, product(schemes, drawn), "Measuring"):
         sources = {"measured": initialized(config, task, scheme)}
         if config.seed in reference_seeds:
-            sources |= {"predicted": ideal_twin(sources["measured"]), "plain": plain_twin(sources["measured"])}
+            sources["predicted"] = ideal_twin(sources["measured"], is_corrected=scheme == "auto")
+            sources["plain"] = plain_twin(sources["measured"])
         for source, model in sources.items():
             tables.append(second_moments(model, task).assign(scheme=scheme, source=source, seed=config.seed))
     moments = pd.concat(tables, ignore_index=True)
