@@ -21,12 +21,17 @@ def matmul_is_reduced(x: Tensor) -> bool:
     return kind in ("cpu", "cuda") and (torch.is_autocast_enabled(kind) or _float32_is_reduced(kind))
 
 
+def full_precision(x: Tensor) -> torch.dtype:
+    """The dtype in which products with `x` are at least true float32 ones."""
+    # Autocast leaves float64 alone, and there is no per-call switch for TF32.
+    return torch.float64 if matmul_is_reduced(x) else torch.promote_types(x.dtype, torch.float32)
+
+
 def at_full_precision(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """`function(x)` in the dtype of `x`, computed with at least true float32 products."""
     if isinstance(x, torch.fx.Proxy):  # A frozen model is for inference, at the precision that torch is set to.
         return function(x)
     if not x.is_floating_point():
         raise NotFloatingError("Expected a tensor", x.dtype)
-    # Autocast leaves float64 alone, and there is no per-call switch for TF32.
-    dtype = torch.float64 if matmul_is_reduced(x) else torch.promote_types(x.dtype, torch.float32)
+    dtype = full_precision(x)
     return function(x) if dtype == x.dtype else function(x.to(dtype)).to(x.dtype)

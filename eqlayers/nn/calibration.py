@@ -75,9 +75,8 @@ def _rescale_irreps(layer: EquivLinear, features: Tensor, is_last: bool, given: 
         block = layer.basis.layout.blocks[irrep_id]
         if _is_off(variance, _ROUNDING if is_last else _FAINT) and (is_last or not block.irrep.is_trivial):
             wanted = _SMALL_INVARIANT if block.irrep.is_trivial and variance < 1 else 1.0
-            coefficients[block.span] *= min(
-                math.sqrt(wanted / variance), _MAX_FADED_FACTOR if irrep_id in given else math.inf
-            )
+            limit = _MAX_FADED_FACTOR if irrep_id in given else math.inf
+            coefficients[block.span] *= min(math.sqrt(wanted / variance), limit)
             is_changed = True
     if is_changed:
         _store(layer, coefficients)

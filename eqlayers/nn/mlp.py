@@ -1,7 +1,8 @@
 """The equivariant multilayer perceptron."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from ..basis.constants import Device
 from ..basis.initialization import output_variance
+from ..basis.precision import full_precision
 from ..functional.pointwise import Activation, pointwise, second_moment
 from ..plans.catalogue import Catalogue
 from ..plans.hidden import HiddenLayer
@@ -77,9 +79,7 @@ class EquivMLP(WithHiddenLayers):
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        final_dtype = dtype or torch.get_default_dtype()
-        # The trial runs need at least float32.
-        super().__init__(in_rep, out_rep, device, torch.promote_types(final_dtype, torch.float32))
+        super().__init__(in_rep, out_rep, device, dtype)
         if not isinstance(hidden, Sequence | np.ndarray) or isinstance(hidden, str):
             raise TypeError(f"hidden is a list of widths or representations, such as [256, 256]; got {hidden!r}.")
         if norm is not None and norm not in _NORMS:
@@ -88,35 +88,43 @@ class EquivMLP(WithHiddenLayers):
         # Centring takes away one invariant, so layer norm needs a second one for anything to be left.
         parts = self.choose_hidden(hidden, spans_output=True, invariants=2 if norm == "layer" else 0)
         self.layers = nn.Sequential(*parts.values())
-        self._calibrate()
         first, last = self.layers[0], self.layers[-1]
         assert isinstance(first, EquivLinear) and isinstance(last, EquivLinear)
-        if self.hidden:
-            dead.warn_of_ignored_inputs(first)
-            dead.warn_of_missing_irreps(last)
-            if isinstance(self.hidden[-1], Representation) and self.hidden[-1].size >= self.out_rep.size:
-                dead.warn_of_missing_copies(last)
-            if init != "identity" and self._can_run():
-                dead.warn_of_vanishing_outputs(nn.Sequential(*list(self.layers)[:-1]), last, last.gain)
-        else:
+        if not self.hidden:
             dead.warn_of_unreached_outputs(last, self._symmetry_name())
-        if final_dtype != self._template.dtype:
-            self.to(final_dtype)
+            return
+        dead.warn_of_ignored_inputs(first)
+        dead.warn_of_missing_irreps(last)
+        if isinstance(self.hidden[-1], Representation) and self.hidden[-1].size >= self.out_rep.size:
+            dead.warn_of_missing_copies(last)
+        if init != "identity" and self._has_values():
+            with self._at_full_precision():
+                if init == "auto":
+                    calibrate(self.layers)
+                dead.warn_of_vanishing_outputs(nn.Sequential(*list(self.layers)[:-1]), last, last.gain)
 
     def reset_parameters(self) -> None:
         """Draw new weights, as the constructor does."""
-        dtype = self._template.dtype
-        for layer in self.to(torch.promote_types(dtype, torch.float32)).layers:
+        for layer in self.layers:
             getattr(layer, "reset_parameters", lambda: None)()
-        self._calibrate()
-        self.to(dtype)
+        if self.hidden and self._options.init == "auto" and self._has_values():
+            with self._at_full_precision():
+                calibrate(self.layers)
 
-    def _calibrate(self) -> None:
-        if self.hidden and self._options.init == "auto" and self._can_run():
-            calibrate(self.layers)
-
-    def _can_run(self) -> bool:
+    def _has_values(self) -> bool:
         return not any(parameter.is_meta for parameter in self.parameters())
+
+    @contextmanager
+    def _at_full_precision(self) -> Iterator[None]:
+        """For trial runs, which would take the rounding of half precision, autocast or TF32 for a signal."""
+        dtype, wide = self._template.dtype, full_precision(self._template)
+        if wide != dtype:
+            self.to(wide)
+        try:
+            yield
+        finally:
+            if wide != dtype:
+                self.to(dtype)
 
     def build(self, layers: Sequence[HiddenLayer], catalogue: Catalogue, **where: Any) -> dict[str, nn.Module]:
         activation, norm, dropout, storage, init = self._options

@@ -65,11 +65,7 @@ class _Source:
     @torch.no_grad()
     def write_back(self) -> None:
         coefficients, seen = self.coefficients, self._seen
-        is_alike = (coefficients.shape, coefficients.dtype, coefficients.device) == (
-            seen.shape,
-            seen.dtype,
-            seen.device,
-        )
+        is_alike = all(getattr(coefficients, name) == getattr(seen, name) for name in ("shape", "dtype", "device"))
         if not (is_alike and torch.allclose(coefficients, seen, rtol=0, atol=0, equal_nan=True)):
             raise RuntimeError(
                 "This weight or bias was computed before the layer's coefficients last changed, so writing to it "

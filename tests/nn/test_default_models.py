@@ -167,6 +167,13 @@ def test_outputs_start_with_unit_variance_however_many_products_they_take(name, 
     assert 0.2 < size(model(x)) ** 2 < 5
 
 
+def test_building_under_autocast_does_not_magnify_the_rounding_of_a_dead_output():
+    with torch.autocast("cpu"), pytest.warns(eq.DeadOutputWarning, match=r"Outputs \[1, 2, 3\]"):
+        model = eq.EquivMLP(V, S + V.group.pseudovector_representation, [32, 32])
+    assert size(model(torch.randn(100, 3))[:, 1:]) < 1e-5
+    eq.assert_equivariant(model)
+
+
 def test_an_odd_activation_raises_no_false_alarm_about_an_even_output():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
