@@ -74,6 +74,11 @@ def rebind_hooks(parameter: Tensor) -> None:
         parameter._backward_hooks = parameter._backward_hooks
 
 
+def is_sharded(module: nn.Module) -> bool:
+    """Whether FSDP manages the module's parameters."""
+    return getattr(module, "_is_fsdp_managed_module", False)
+
+
 def version(x: Tensor) -> object:
     """A value that changes when `x` is written to; where torch does not count writes, it always changes."""
     return object() if x.is_inference() else getattr(x, "_version", object())

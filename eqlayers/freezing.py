@@ -4,7 +4,7 @@ import copy
 import inspect
 import operator
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from types import SimpleNamespace
 from typing import Any
@@ -88,7 +88,7 @@ class _Freezer:
         if linear is not None and linear.is_plain:
             result: nn.Module = linear.as_torch()
         else:
-            result = self._trace(module, module.forward, f"Frozen{type(module).__name__}", len(module.input_reps))
+            result = self._trace(module, f"Frozen{type(module).__name__}", len(module.input_reps))
             if isinstance(inner := getattr(module, "self_attn", None), EquivMultiheadAttention):
                 # All that nn.TransformerEncoder and nn.TransformerDecoder ask of a layer.
                 stand_in = {"self_attn": SimpleNamespace(batch_first=inner.batch_first)}
@@ -121,9 +121,9 @@ class _Freezer:
         def linear(x: Tensor, w_dof: Tensor, bias: Tensor | None = None, path: str = "auto") -> Tensor:
             return F.linear(x, basis.forward(w_dof), bias)
 
-        result = _holder(self._trace(basis.forward, basis.forward, "FrozenBasis"))
+        result = _holder(self._trace(basis.forward, "FrozenBasis"))
         for method in (linear, basis.projection_coefficients, basis.orthogonal_projection):
-            result.add_module(method.__name__, self._trace(method, method, "FrozenBasis"))
+            result.add_module(method.__name__, self._trace(method, "FrozenBasis"))
         vars(result).update(dim=basis.dim, common_irreps=basis.common_irreps, iso_blocks=basis.iso_blocks)
         return result
 
@@ -145,12 +145,12 @@ class _Freezer:
             self._kept[tensor] = self._kept[kept] = kept
         return self._kept[tensor]
 
-    def _trace(self, function: Callable[..., Any], like: Callable[..., Any], name: str, checked: int = 0) -> nn.Module:
-        """A graph of `function`, with the arguments of `like`. The first `checked` of them must be floats."""
+    def _trace(self, function: Callable[..., Any], name: str, checked: int = 0) -> nn.Module:
+        """A graph of a module or a function, whose first `checked` arguments must be floats."""
         recorder = _Recorder(self._keep)
         arguments = [
             recorder.create_proxy("placeholder", argument, () if p.default is p.empty else (p.default,), {})
-            for argument, p in inspect.signature(like).parameters.items()
+            for argument, p in inspect.signature(getattr(function, "forward", function)).parameters.items()
         ]
         for argument in arguments[:checked]:
             traceable_assert(argument.is_floating_point(), "Expected input of a floating-point dtype.")
@@ -166,11 +166,17 @@ class _Linear:
 
     def __init__(self, layer: EquivLinear, keep: Callable[[Tensor], Tensor]) -> None:
         coefficients, bias = layer.operands()
-        self.weight, self.bias = keep(layer.basis.forward(coefficients)), None if bias is None else keep(bias)
+        self._synthesize, self._keep = partial(layer.basis.forward, coefficients), keep
+        self.bias = None if bias is None else keep(bias)
         uses_blocks = layer.basis.block_beats_stored_matrix()
         self.is_plain = not (uses_blocks or has_hooks(layer))
         apply, weight = (layer.basis.block_product, coefficients) if uses_blocks else (F.linear, self.weight)
         vars(layer).setdefault("forward", partial(_apply, apply, weight, self.bias))
+
+    @cached_property
+    def weight(self) -> Tensor:
+        """The matrix, which a layer that keeps the block product needs only if other code reads it."""
+        return self._keep(self._synthesize())
 
     def as_torch(self) -> nn.Linear:
         outputs, inputs = self.weight.shape

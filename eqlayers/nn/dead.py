@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..basis.layout import Frame
+from ..basis.layout import Frame, Layout, Side
 from ..symmetry.matrices import Array, gaussian, listed
 from ..symmetry.products import MAX_TABLE_ROWS
 from .gated import GatedProducts
@@ -31,6 +31,12 @@ def _coordinates(frames: Sequence[Frame]) -> str:
     return listed(np.concatenate([frame.coordinates.ravel() for frame in frames]))
 
 
+def _unshared(layout: Layout, side: Side) -> tuple[list[Frame], int]:
+    """The runs of one side that hold an irrep which the other lacks, and how many dimensions those irreps fill."""
+    frames = [frame for frame in side.frames if layout.reached(frame) < frame.field_size]
+    return frames, sum(frame.copies * (frame.field_size - layout.reached(frame)) for frame in frames)
+
+
 def warn_of_unreached_outputs(layer: StoredMap, name: str) -> None:
     """Output fields that share no irrep with the layer's input."""
     layout = layer.basis.layout
@@ -44,8 +50,8 @@ def warn_of_unreached_outputs(layer: StoredMap, name: str) -> None:
 def warn_of_missing_irreps(last: StoredMap) -> None:
     """For the last layer of a model, which should reach all of each output field."""
     layout = last.basis.layout
-    if partly := [frame for frame in layout.target.frames if layout.reached(frame) < frame.field_size]:
-        missing = sum(frame.copies * (frame.field_size - layout.reached(frame)) for frame in partly)
+    partly, missing = _unshared(layout, layout.target)
+    if missing:
         _warn(
             f"Outputs {_coordinates(partly)} lack irreps, so {missing} of the {last.out_rep.size} dimensions of the "
             f"output {last.out_rep} are dead. Either the symmetry forces that, or they take more products of fields, "
@@ -69,8 +75,8 @@ def warn_of_missing_copies(last: StoredMap) -> None:
 def warn_of_ignored_inputs(first: StoredMap) -> None:
     """For the first layer of a model, which should see all of each input field."""
     layout = first.basis.layout
-    if partly := [frame for frame in layout.source.frames if layout.reached(frame) < frame.field_size]:
-        ignored = sum(frame.copies * (frame.field_size - layout.reached(frame)) for frame in partly)
+    partly, ignored = _unshared(layout, layout.source)
+    if ignored:
         _warn(
             f"Inputs {_coordinates(partly)} of {first.in_rep} are ignored, in {ignored} dimensions: the first hidden "
             "layer lacks their irreps, so they cannot matter. Add those fields to it, or give a width in its place."

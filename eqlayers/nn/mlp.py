@@ -52,7 +52,7 @@ class EquivMLP(WithHiddenLayers):
         dropout: The probability of dropping a hidden field in training.
         storage: As for `EquivLinear`.
         init: A scheme of `GroupHomomorphismBasis.initialize_params`. `"auto"` is `orthogonal`, scaled for the
-            activation so that every layer's output starts with unit variance.
+            activation and corrected by a trial run, so that the layers' outputs start near unit variance.
 
     Attributes:
         layers: The `nn.Sequential` of all the layers.

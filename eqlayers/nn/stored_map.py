@@ -8,6 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from .._torch import is_sharded
 from ..basis import GroupHomomorphismBasis, saved
 from ..basis.constants import Device
 from ..basis.invariants import invariant_vectors
@@ -81,7 +82,7 @@ class StoredMap(EquivModule):
         if not torch.compiler.is_compiling():
             self._pieces.forget()  # The writing is over, and they are as large as the matrix.
         if self.storage == "dense":
-            if getattr(self, "_is_fsdp_managed_module", False):
+            if is_sharded(self):
                 raise RuntimeError(SHARDED)
             weight, bias = self._in_storage("coefficients", weight, bias)
         return weight, None if bias is None else self._invariants.expand(bias)

@@ -18,7 +18,7 @@ SMALL_GROUP = 60
 """Groups up to this order always get regular fields, on which pointwise networks are universal."""
 
 _MEDIUM_GROUP = 128
-"""Up to this order, regular fields still do better than gates."""
+"""Up to this order, a group without small permutation fields gets regular ones too, and no gates."""
 
 _MIN_COPIES = 3
 """For a product site by site that an output needs. With fewer, one unlucky weight leaves the output near zero."""
@@ -63,15 +63,17 @@ def _fields(catalogue: Catalogue, width: int) -> Fields:
     symmetry = catalogue.symmetry
     if not symmetry.has_order_at_most(max(SMALL_GROUP, min(width // 16, MAX_FIELD_SIZE))):
         if permuted := _covering_permutations(catalogue, width):
-            return share(width, [(factor, 3 if factor.field.size > 1 else 1) for factor in permuted])
+            return _share(width, [(factor, 3 if factor.field.size > 1 else 1) for factor in permuted])
         if not symmetry.has_order_at_most(_MEDIUM_GROUP):
-            main = fields_of_ends(catalogue)
+            main = _fields_of_ends(catalogue)
             extra = [factor for factor in fields_from_products(catalogue, width) if factor not in main]
-            shares = share(width, [(factor, 1.0) for factor in main] + [(factor, 0.5 / len(extra)) for factor in extra])
+            shares = _share(
+                width, [(factor, 1.0) for factor in main] + [(factor, 0.5 / len(extra)) for factor in extra]
+            )
             is_needed = not catalogue.irreps(OUTPUT).keys() <= _irreps([catalogue.scalar, *catalogue.fields(INPUT)])
             least = {factor: _MIN_COPIES for factor in extra if is_needed and factor.sites.size > 1}
             return [(factor, max(copies, least.get(factor, 0))) for factor, copies in shares]
-    return share(width, [(catalogue.make(("regular",)), 1)])
+    return _share(width, [(catalogue.make(("regular",)), 1)])
 
 
 def _covering_permutations(catalogue: Catalogue, width: int) -> list[Factor]:
@@ -86,7 +88,7 @@ def _covering_permutations(catalogue: Catalogue, width: int) -> list[Factor]:
     return chosen if needed <= _irreps(chosen) else []
 
 
-def fields_of_ends(catalogue: Catalogue) -> list[Factor]:
+def _fields_of_ends(catalogue: Catalogue) -> list[Factor]:
     """Scalars, the fields with sites of the input and the output, those sites, and the irreps of the other fields."""
     with_sites = [factor for factor in catalogue.fields(INPUT, OUTPUT) if factor.sites.size > 1]
     irreps = catalogue.irreps(INPUT, OUTPUT, of=lambda field: len(field.sites) == 1)
@@ -95,7 +97,7 @@ def fields_of_ends(catalogue: Catalogue) -> list[Factor]:
     return list(dict.fromkeys([*in_order, *with_sites, *map(catalogue.sites, with_sites)]))
 
 
-def share(width: int, weighted: Sequence[tuple[Factor, float]]) -> Fields:
+def _share(width: int, weighted: Sequence[tuple[Factor, float]]) -> Fields:
     """Copies of each factor that divide the width by weight, rounded up to whole fields."""
     total = sum(weight for _, weight in weighted)
     return [(factor, math.ceil(width * weight / total / factor.field.size)) for factor, weight in weighted]
