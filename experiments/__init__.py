@@ -7,20 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .checkpoint import load_model
+    from .cli.prediction import predict
+    from .cli.symmetry_check import check_symmetries
     from .options import configure
-    from .prediction import predict
-    from .symmetry_check import check_symmetries
+    from .runs.checkpoint import load_model
     from .training import fit
 
 __all__ = ["check_symmetries", "configure", "fit", "load_model", "predict"]
 
 _MODULES = {
-    "check_symmetries": "symmetry_check",
+    "check_symmetries": "cli.symmetry_check",
     "configure": "options",
     "fit": "training",
-    "load_model": "checkpoint",
-    "predict": "prediction",
+    "load_model": "runs.checkpoint",
+    "predict": "cli.prediction",
 }
 
 

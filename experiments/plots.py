@@ -17,7 +17,7 @@ from torch import Tensor
 
 import eqlayers as eq
 
-from .signals import irrep_names
+from .irrep_names import irrep_names
 
 Source = eq.EquivLinear | eq.GroupHomomorphismBasis
 MAX_ELEMENTS, _PER_ROW = 16, 8

@@ -8,7 +8,7 @@ from lightning.pytorch.loggers import WandbLogger
 from matplotlib.figure import Figure
 
 from ..files import print_text, write_whole
-from ..run import Run
+from ..runs.run import Run
 from ..tables.writing import as_text
 
 DPI = 130

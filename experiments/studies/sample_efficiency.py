@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 
 from ..errors import InputError
 from ..options import require_count
-from ..run import Run
+from ..runs.run import Run
 from ..tasks import Split, Task
 from ..training import fit, make_task
 from .charts import MODEL_STYLES, curve, decimal_ticks, legend, panels, spread_note, strict_mean

@@ -17,7 +17,7 @@ from eqlayers.experiments.cli import main
 from eqlayers.experiments.errors import InputError
 from eqlayers.experiments.files import write_whole
 from eqlayers.experiments.loggers import WholeRowsLogger
-from eqlayers.experiments.run import Run
+from eqlayers.experiments.runs.run import Run
 from eqlayers.experiments.studies.results import publish
 
 resource = pytest.importorskip("resource")

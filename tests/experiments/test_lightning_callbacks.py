@@ -13,7 +13,7 @@ from torch.nn.utils import parameters_to_vector
 from eqlayers.experiments import configure, fit, load_model
 from eqlayers.experiments.cli import main
 from eqlayers.experiments.errors import InputError, UnfinishedRunWarning
-from eqlayers.experiments.metrics import evaluate
+from eqlayers.experiments.networks.metrics import evaluate
 from eqlayers.experiments.training import make_task
 
 

@@ -10,8 +10,8 @@ import torch
 
 from eqlayers.experiments import check_symmetries, load_model, predict
 from eqlayers.experiments.cli import main
+from eqlayers.experiments.cli.symmetry_check import report
 from eqlayers.experiments.errors import InputError
-from eqlayers.experiments.symmetry_check import report
 
 FIXTURES = Path(__file__).parent / "fixtures"
 QUICK = ["task=table", "model.hidden=[32]", "optimizer.lr=0.02", "logger=none", "hydra.run.dir=run"]

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 import torch
 
-from eqlayers.experiments import configure, load_model, scaling
+from eqlayers.experiments import configure, load_model
 from eqlayers.experiments.cli import main
+from eqlayers.experiments.networks import scaling
 from eqlayers.experiments.training import make_task
 
 TABLE = ["task=table", "task.spec=t.yaml", "model.hidden=[16]", "trainer.max_epochs=2", "logger=none"]

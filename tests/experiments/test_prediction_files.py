@@ -10,9 +10,9 @@ import pytest
 import torch
 from torch import nn
 
+from eqlayers.experiments.cli.prediction import predict, predictions_as_file
 from eqlayers.experiments.errors import InputError
-from eqlayers.experiments.prediction import predict, predictions_as_file
-from eqlayers.experiments.scaling import ScaledModel
+from eqlayers.experiments.networks.scaling import ScaledModel
 from eqlayers.experiments.tasks import table
 
 FRAME = pd.DataFrame(

@@ -44,7 +44,7 @@ def test_a_rank_outside_the_training_is_refused(tiny, launched, refusal):
 
 def test_only_the_main_process_of_several_writes(tiny, launched, monkeypatch):
     launched({"LOCAL_RANK": "1"})
-    monkeypatch.setattr("eqlayers.experiments.job.train", study)
+    monkeypatch.setattr("eqlayers.experiments.cli.job.train", study)
     monkeypatch.setattr("eqlayers.experiments.training.train", study)
     main([*tiny, "trainer=ddp", "hydra.run.dir=run"])
     assert list(Path("run").iterdir()) == []

@@ -13,7 +13,7 @@ import eqlayers as eq
 from eqlayers.experiments import configure, fit
 from eqlayers.experiments.cli import main
 from eqlayers.experiments.options import to_plain
-from eqlayers.experiments.run import open_run
+from eqlayers.experiments.runs.run import open_run
 from eqlayers.experiments.studies import results
 from eqlayers.experiments.studies.init.references import ideal_twin, plain_twin
 from eqlayers.experiments.studies.init.study import judge, second_moments

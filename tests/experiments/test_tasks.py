@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from eqlayers.experiments import configure
-from eqlayers.experiments.batches import Augmentation
 from eqlayers.experiments.tasks.poker import classify
 from eqlayers.experiments.training import make_task
+from eqlayers.experiments.training.batches import Augmentation
 
 
 def inertia_of(x):

@@ -12,7 +12,7 @@ import eqlayers as eq
 from ...callbacks import EquivarianceMonitor
 from ...errors import InputError
 from ...options import build, configure, require_count, to_plain
-from ...run import Run
+from ...runs.run import Run
 from ...training import fit, make_task
 from ..results import flatten, publish
 from ..variants import STORAGES, Models, progress, require_list, require_number, seeded, varied

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ...signals import DIRECTIONS, OVERALL
+from ...callbacks.signals import DIRECTIONS, OVERALL
 from ..charts import MODEL_STYLES, PALETTE, curve, decimal_ticks, legend, panels, spread_note
 
 _PREDICTED: dict[str, Any] = {"band": False, "linestyle": "--", "linewidth": 1.2}

@@ -11,8 +11,8 @@ from torch import nn
 
 from eqlayers.basis.initialization import SCHEMES
 
-from ...run import Run
-from ...signals import OVERALL, SignalProbe
+from ...callbacks.signals import OVERALL, SignalProbe
+from ...runs.run import Run
 from ...tasks import Task
 from ...training import fit, make_task
 from ..charts import strict_mean

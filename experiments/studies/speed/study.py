@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from omegaconf import DictConfig
 
 from ...errors import InputError
-from ...run import Run
+from ...runs.run import Run
 from ..results import flatten, publish
 from .layer_contests import PATHS
 from .suites import SUITES, random_shapes

@@ -9,11 +9,11 @@ import torch
 from omegaconf import DictConfig
 from torch import Tensor, nn
 
-from ...batches import Augmentation
-from ...metrics import loss
+from ...networks.metrics import loss
+from ...networks.scaling import ScaledModel
 from ...options import build, to_plain
-from ...scaling import ScaledModel
 from ...tasks import Split, Task
+from ...training.batches import Augmentation
 
 STEPS_PER_ROUND = 5
 

@@ -12,7 +12,7 @@ import eqlayers as eq
 
 from ...callbacks import EquivarianceMonitor
 from ...options import require_count
-from ...run import Run
+from ...runs.run import Run
 from ...tasks import Task
 from ...training import fit, make_task, make_trainer
 from ..charts import strict_mean

@@ -9,12 +9,12 @@ import torch
 from lightning import Callback, LightningModule
 from torch import Tensor
 
+from ..networks.metrics import evaluate, loss
+from ..networks.scaling import ScaledModel
+from ..options import build
+from ..tasks import Split
 from .averaging import find_averaging, follow_until_started, validates_average
 from .batches import RawBatch
-from .metrics import evaluate, loss
-from .options import build
-from .scaling import ScaledModel
-from .tasks import Split
 from .user_callbacks import refuse_unknown_monitors
 
 WARMUP_FRACTION = 0.05

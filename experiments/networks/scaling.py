@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 import eqlayers as eq
 
-from .tables.columns import Column, numeric_mask
-from .tasks import Split, Task
+from ..tables.columns import Column, numeric_mask
+from ..tasks import Split, Task
 
 DEVICES_WITHOUT_FLOAT64 = ("mps",)
 

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..tables.columns import blocks
+from ..tasks import Split
 from .scaling import ScaledModel
-from .tables.columns import blocks
-from .tasks import Split
 
 EVALUATION_BATCH = 1024
 

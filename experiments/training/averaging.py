@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import StochasticWeightAveraging, WeightAveragi
 from torch import Tensor
 from torch.optim.swa_utils import update_bn
 
-from .errors import InputError
+from ..errors import InputError
 
 Averaging = WeightAveraging | StochasticWeightAveraging
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from lightning import Trainer
 
-from .tasks import Split, Task
+from ..tasks import Split, Task
 
 POOL_SIZE, FACTORS = 64, 3
 

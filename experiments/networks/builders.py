@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 import eqlayers as eq
 
-from .errors import InputError, suggestion
-from .options import require_count
-from .tasks import Task
+from ..errors import InputError, suggestion
+from ..options import require_count
+from ..tasks import Task
 
 ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "silu": nn.SiLU, "tanh": nn.Tanh}
 

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 import torch
 
-from .errors import InputError
-from .metrics import outputs
-from .scaling import ScaledModel
-from .tables.cells import Cell, matches
-from .tables.columns import blocks, encode, numeric_names
-from .tables.files import PARQUET, WORKBOOKS, extension
-from .tables.numbers import decimal_mark, read_numbers
-from .tables.sheet import Sheet, read_sheet
-from .tables.summaries import refuse_summary_rows
-from .tables.writing import as_file, as_printed
+from ..errors import InputError
+from ..networks.metrics import outputs
+from ..networks.scaling import ScaledModel
+from ..tables.cells import Cell, matches
+from ..tables.columns import blocks, encode, numeric_names
+from ..tables.files import PARQUET, WORKBOOKS, extension
+from ..tables.numbers import decimal_mark, read_numbers
+from ..tables.sheet import Sheet, read_sheet
+from ..tables.summaries import refuse_summary_rows
+from ..tables.writing import as_file, as_printed
 
 # Enough for a float32 network's output on top of a large offset.
 SIGNIFICANT_DIGITS = 12

@@ -12,10 +12,10 @@ from filelock import FileLock, Timeout
 from lightning.pytorch.loggers import Logger, WandbLogger
 from omegaconf import OmegaConf
 
+from ..errors import InputError
+from ..files import make_folder, reporting_disk_errors, write_whole
+from ..options import build, to_plain
 from .checkpoint import FILE_NAME as CHECKPOINT
-from .errors import InputError
-from .files import make_folder, reporting_disk_errors, write_whole
-from .options import build, to_plain
 
 CONFIG, METRICS = "config.yaml", "metrics.json"
 LOGGER_FOLDERS = {"wandb", "logs"}

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 import eqlayers as eq
 from eqlayers.checks import Reps, declared
 
-from .options import require_count
+from ..options import require_count
 from .signals import OVERALL, SignalProbe
 
 

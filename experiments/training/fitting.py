@@ -21,18 +21,18 @@ from torch import nn
 
 import eqlayers as eq
 
+from ..errors import InputError
+from ..files import print_text
+from ..networks.metrics import evaluate
+from ..networks.scaling import ScaledModel
+from ..options import build, require_count, to_plain
+from ..runs.checkpoint import CheckpointFiles, RunCheckpoint, read_saved, saved_splits
+from ..runs.run import Run
+from ..tasks import Split, Task
 from .averaging import Averaging, find_averaging, has_average, load_average
 from .batches import Augmentation, Batches, WholeSplit
-from .checkpoint import CheckpointFiles, RunCheckpoint, read_saved, saved_splits
-from .errors import InputError
-from .files import print_text
 from .learner import Learner
-from .metrics import evaluate
-from .options import build, require_count, to_plain
 from .progress import TrainingBar
-from .run import Run
-from .scaling import ScaledModel
-from .tasks import Split, Task
 from .user_callbacks import make_callbacks, refuse_coarse_average
 
 EQUIVARIANCE_SAMPLES = 256

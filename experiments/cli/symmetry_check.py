@@ -15,14 +15,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .errors import InputError
-from .metrics import outputs
-from .options import configure
-from .scaling import ScaledModel
-from .tables.columns import Column, blocks
-from .tables.schema import Schema
-from .tasks import Split, Splits, Task, table
-from .training import fit
+from ..errors import InputError
+from ..networks.metrics import outputs
+from ..networks.scaling import ScaledModel
+from ..options import configure
+from ..tables.columns import Column, blocks
+from ..tables.schema import Schema
+from ..tasks import Split, Splits, Task, table
+from ..training import fit
 
 Verdict = Literal["consistent", "contradicted", "untested"]
 

@@ -1,6 +1,7 @@
 """The `eqlayers` command: a Hydra application, and the subcommands `resume`, `predict` and `check`.
 
-Lightning takes seconds to import, so it is loaded only once there is work to do.
+Lightning takes seconds to import, so it is loaded only once there is work to do. Hydra names its job and
+its log file after the module that holds `_job`, so the command lives here and not in a submodule.
 """
 
 import argparse
@@ -19,8 +20,8 @@ from hydra.errors import CompactHydraException
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
-from .errors import InputError, UnfinishedRunWarning
-from .files import make_folder, print_bytes, print_text, write_whole
+from ..errors import InputError, UnfinishedRunWarning
+from ..files import make_folder, print_bytes, print_text, write_whole
 
 _OVERRIDE = re.compile(r"~|\+{0,2}[\w.@][\w./@-]*=")
 _PATH_OVERRIDE = re.compile(r"(task\.spec|task\.file|hydra\.run\.dir|hydra\.sweep\.dir)=(?!null$)([^'\",][^,]*)")
@@ -109,8 +110,8 @@ def _exiting_on_input_error() -> Iterator[None]:
 
 
 def _resume(run: Path) -> None:
-    from .checkpoint import FILE_NAME, read_checkpoint
-    from .run import CONFIG, write_config
+    from ..runs.checkpoint import FILE_NAME, read_checkpoint
+    from ..runs.run import CONFIG, write_config
 
     if not (run / CONFIG).is_file():
         if not (run / FILE_NAME).is_file():
@@ -124,7 +125,7 @@ def _resume(run: Path) -> None:
 def _predict(
     run: Path, file: Path, output: Path | None, decimal: str | None, encoding: str | None, sheet: str | None
 ) -> None:
-    from .checkpoint import load_model
+    from ..runs.checkpoint import load_model
     from .prediction import predictions_as_file
 
     with warnings.catch_warnings(record=True) as notices:

@@ -14,10 +14,10 @@ from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from omegaconf import DictConfig
 
-from .errors import InputError
-from .options import bind, to_plain
-from .run import open_run
-from .training import make_trainer, train
+from ..errors import InputError
+from ..options import bind, to_plain
+from ..runs.run import open_run
+from ..training import make_trainer, train
 
 
 def run_job(cfg: DictConfig) -> Any:

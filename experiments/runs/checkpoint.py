@@ -13,12 +13,12 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from .errors import InputError, UnfinishedRunWarning
-from .files import make_folder, write_whole
+from ..errors import InputError, UnfinishedRunWarning
+from ..files import make_folder, write_whole
+from ..networks.scaling import ScaledModel
+from ..options import build
+from ..tasks import Split, Splits, Task
 from .migration import from_format_1
-from .options import build
-from .scaling import ScaledModel
-from .tasks import Split, Splits, Task
 
 FORMAT = 2
 FILE_NAME = "checkpoint.ckpt"

@@ -14,9 +14,9 @@ from lightning.pytorch.callbacks import (
     OnExceptionCheckpoint,
 )
 
+from ..errors import InputError, suggestion
+from ..options import build
 from .averaging import find_averaging
-from .errors import InputError, suggestion
-from .options import build
 
 UNSUPPORTED: dict[type[Callback], str] = {
     BackboneFinetuning: "the model has no backbone. Freeze parameters where the model is built",
