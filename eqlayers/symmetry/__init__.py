@@ -1,8 +1,7 @@
 """Groups and their representations, in NumPy and float64."""
 
 from .convert import RepresentationLike, as_representation, direct_sum
-from .group import Group
-from .representation import GroupMismatchError, Representation
+from .representation import Group, GroupMismatchError, Representation
 
 __all__ = [
     "Group",

@@ -15,11 +15,10 @@ import numpy as np
 from . import actions
 from .decomposition import decompose, verify
 from .field import Field
-from .group import Group
 from .intertwiners import find_copies, independent_copies, refined
 from .irreps import Irrep, IrrepId, Part, stacked
 from .matrices import Array, as_operator, components, distance, orthogonality_defect, polar, support
-from .representation import Representation, concatenate
+from .representation import Group, Representation, concatenate
 
 _TOLERANCE = 1e-5  # escnn finds some of its matrices numerically.
 

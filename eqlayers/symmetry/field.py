@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -13,9 +14,6 @@ from .decomposition import decompose
 from .irreps import Irrep, Part
 from .matrices import EXACT, Array, distance, gaussian, polar, sites_of
 from .permutations import enumerate_from
-
-if TYPE_CHECKING:
-    from .group import Group
 
 MAX_FIELD_SIZE = 2048
 """Decomposing a field takes time cubic in its size."""
@@ -29,7 +27,34 @@ def check_field_size(size: int, what: str) -> None:
         )
 
 
-class Field:
+class FieldGroup(ABC):
+    """What a field needs of its group. `Group` adds all that concerns whole representations."""
+
+    generators: Sequence[Any]
+
+    @property
+    @abstractmethod
+    def probes(self) -> Sequence[Any]:
+        """The generators, then a few fixed, well-mixed elements."""
+
+    def natural_fields(self) -> list[Field]:
+        """Small permutation fields that the group is defined by, if any."""
+        return []
+
+    def field(self, action: actions.Action, made_of: Sequence[Field], images: Array | None = None) -> Field:
+        """A field whose irreps occur in the `made_of` fields, or in a product of two of them."""
+        return Field(self, action, images)
+
+    def kind_of(self, field: Field) -> str:
+        """A word for a field in messages."""
+        return "field"
+
+
+GroupType = TypeVar("GroupType", bound=FieldGroup)
+"""A field uses only the base class, but hands its group back as the kind that it was given."""
+
+
+class Field(Generic[GroupType]):
     """A representation whose coordinates all mix with each other. Equal matrices make equal fields.
 
     Args:
@@ -41,7 +66,7 @@ class Field:
 
     def __init__(
         self,
-        symmetry: Group,
+        symmetry: GroupType,
         action: actions.Action,
         images: Array | None = None,
         find_parts: Callable[[Field], Sequence[Part]] | None = None,
@@ -61,7 +86,7 @@ class Field:
         self._hash = hash((self.size, round(float(self.images @ signs @ signs[::-1] @ weights), 5)))
 
     @classmethod
-    def of_irrep(cls, symmetry: Group, irrep: Irrep) -> Field:
+    def of_irrep(cls, symmetry: GroupType, irrep: Irrep) -> Field[GroupType]:
         return cls(symmetry, irrep.action, irrep.images, partial(_single_part, irrep))
 
     def __call__(self, g: Any) -> Array:

@@ -13,9 +13,8 @@ from scipy import sparse
 from . import actions
 from .blocks import Relabellings, distinct_blocks
 from .field import Field
-from .group import Group
 from .matrices import EXACT, Array, distance, listed, read_matrix, read_operators
-from .representation import Representation
+from .representation import Group, Representation
 from .rounding import EXACT_TOLERANCE, FLOAT32_TOLERANCE, tolerance_of
 
 

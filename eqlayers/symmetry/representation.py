@@ -1,23 +1,25 @@
-"""Representations: copies of small fields laid out on coordinates, never an n x n matrix."""
+"""What every group offers, and its representations.
+
+A representation is copies of small fields laid out on coordinates, never an n x n matrix. A group
+hands out representations and each of those asks its group for more, so the two share a module.
+"""
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial, reduce
 from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from . import actions
-from .field import MAX_FIELD_SIZE, Field, check_field_size
-from .irreps import IrrepId, Part
+from .field import MAX_FIELD_SIZE, Field, FieldGroup, check_field_size
+from .irreps import Irrep, IrrepId, Part
 from .limits import MAX_SIZE, check_field_entries, check_matrix_size, check_size, too_many_coordinates
 from .matrices import Array, components, read_count, support
-
-if TYPE_CHECKING:
-    from .group import Group
 
 _FIELD_OVERHEAD = 64
 """The objects of a field, however small, take as much memory as this many entries in each of its matrices."""
@@ -25,6 +27,69 @@ _FIELD_OVERHEAD = 64
 
 class GroupMismatchError(ValueError, AssertionError):
     """Representations that must share a group do not."""
+
+
+class Group(FieldGroup):
+    """A compact group, as the layers need it. Build one with the functions in `eqlayers.groups`.
+
+    Attributes:
+        generators: Elements that generate the group, or a dense subgroup of it.
+        is_finite: Whether the group is finite.
+    """
+
+    name: str
+    is_finite = False
+
+    @abstractmethod
+    def element(self, g: Any) -> Any:
+        """A user's group element, checked."""
+
+    @abstractmethod
+    def has_order_at_most(self, limit: int) -> bool:
+        """Whether the group has at most `limit` elements, and is held in a form that can permute them."""
+
+    @property
+    def public(self) -> Any:
+        """The object that the user knows this group as."""
+        return self
+
+    @cached_property
+    def trivial_representation(self) -> Representation:
+        """One invariant number."""
+        return Representation.of_action(self, actions.trivial)
+
+    @property
+    def regular_representation(self) -> Representation:
+        """The group permuting its own elements."""
+        raise self._not_finite("a regular representation")
+
+    def irrep_representation(self, irrep: Irrep) -> Representation:
+        return Representation.of_fields(self, [(Field.of_irrep(self, irrep), 1)])
+
+    def adopt(self, rep: Any) -> Representation:
+        """A user's representation that is to be combined with one of this group."""
+        if not isinstance(rep, Representation):
+            raise TypeError(f"Expected a representation of {self}, got {type(rep).__name__}.")
+        return rep
+
+    def check_subgroup(self, subgroup: Group) -> None:
+        raise ValueError(f"Restrict representations of {self} with escnn's own `restrict`, then pass them in.")
+
+    def _not_finite(self, what: str) -> ValueError:
+        return ValueError(
+            f"Only a finite group has {what}, and {self} is infinite. Use its generators, `sample()` and tensor "
+            "products."
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        cached = {name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)}
+        return {name: value for name, value in vars(self).items() if name not in cached}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Group:
+        return self
+
+    def __repr__(self) -> str:
+        return self.name
 
 
 class Run(NamedTuple):
