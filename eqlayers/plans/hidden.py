@@ -10,7 +10,7 @@ from ..symmetry import Representation
 from ..symmetry.field import Field
 from ..symmetry.irreps import IrrepId
 from ..symmetry.products import Factor, Product
-from .catalogue import Catalogue
+from .catalogue import Catalogue, Recipe
 
 Fields = Sequence[tuple[Factor, int]]
 """Fields with their copies."""
@@ -20,9 +20,22 @@ Fields = Sequence[tuple[Factor, int]]
 class HiddenLayer:
     """The fields that pass through a nonlinearity, and the products that it forms beside them.
 
+    A *slot* is a field with its copies, at one place in the nonlinearity's input or output.
+
     Attributes:
-        source: For a permutation representation that the user gave, its number in the catalogue. Its order of
-            coordinates is kept.
+        fields: The plain and the gated fields, with their copies.
+        products: The products of gated fields, with their copies.
+        source: For a permutation representation that the user gave, its number in the catalogue.
+            Its order of coordinates is kept.
+
+    Examples:
+        >>> import eqlayers as eq
+        >>> vector = eq.groups.orthogonal(3).standard_representation
+        >>> layer = HiddenLayer([(Factor.of_field(vector.fields[0]), 4)])
+        >>> layer.inputs
+        [(vector(3), 4), (vector(3), 4), (scalar, 4)]
+        >>> layer.outputs
+        [(scalar, 4), (vector(3), 4)]
     """
 
     fields: Fields
@@ -32,11 +45,12 @@ class HiddenLayer:
     @property
     def plain(self) -> list[tuple[Field, int]]:
         """The permutation fields, on which the activation acts pointwise."""
-        return [(factor.field, copies) for factor, copies in self.fields if factor.field.is_permutation]
+        fields = _without_sites(self.fields)
+        return [(field, copies) for field, copies in fields if field.is_permutation]
 
     @property
     def gated(self) -> Fields:
-        """All the other fields."""
+        """All the other fields, which can only be scaled site by site."""
         return [(factor, copies) for factor, copies in self.fields if not factor.field.is_permutation]
 
     @property
@@ -46,16 +60,17 @@ class HiddenLayer:
 
     @property
     def inputs(self) -> list[tuple[Field, int]]:
-        """The slots of the input: plain fields, gated ones, their partners, gates, left and right operands."""
-        gated = [(factor.field, copies) for factor, copies in self.gated]
+        """The input's slots: plain and gated fields, partners, gates, left and right operands."""
+        gated = _without_sites(self.gated)
+        partners = gated  # Each gated field has a second one of its kind.
         left = [(product.left, copies) for product, copies in self.products]
         right = [(product.right, copies) for product, copies in self.products]
-        return [*self.plain, *gated, *gated, *self.gates, *left, *right]
+        return [*self.plain, *gated, *partners, *self.gates, *left, *right]
 
     @property
     def outputs(self) -> list[tuple[Field, int]]:
-        """The slots of the output: plain fields, gates, gated fields, and the results of the products."""
-        gated = [(factor.field, copies) for factor, copies in self.gated]
+        """The output's slots: plain fields, gates, gated fields, and the products' results."""
+        gated = _without_sites(self.gated)
         results = [(field, copies) for product, copies in self.products for field in product.outputs]
         return [*self.plain, *self.gates, *gated, *results]
 
@@ -66,38 +81,66 @@ class HiddenLayer:
         return Representation.of_fields(catalogue.symmetry, self.plain)
 
 
+def _without_sites(fields: Fields) -> list[tuple[Field, int]]:
+    return [(factor.field, copies) for factor, copies in fields]
+
+
+def scaling(factor: Factor) -> Product:
+    """A field times one number for each of its sites: `out[site] = left[site] * right[site]`."""
+    return Product(left=factor.sites, right=factor.field, outputs=(factor.field,))
+
+
 def multiplicities(fields: Iterable[tuple[Field, int]]) -> Counter[IrrepId]:
     """How often each irrep occurs in so many copies of these fields."""
     counts: Counter[IrrepId] = Counter()
     for field, copies in fields:
-        counts.update({part.irrep.id: copies * part.multiplicity for part in field.parts})
+        for part in field.parts:
+            counts[part.irrep.id] += copies * part.multiplicity
     return counts
 
 
 def describe(layers: Sequence[HiddenLayer], catalogue: Catalogue) -> dict[str, Any]:
     """JSON data from which `restore` rebuilds the layers.
 
-    A field is `[its place among the recipes, copies]`. A product is `[left, right, pieces, copies]`, with the
-    operands' places among the layer's gated fields; without pieces, it scales the right one.
+    Returns:
+        `"recipes"`, the recipe of each distinct field, and `"layers"`, each with these entries:
+
+        | Key | Value |
+        |---|---|
+        | `"fields"` | For each field, `[its place among the recipes, copies]` |
+        | `"products"` | For each product, `[left, right, pieces, copies]` |
+        | `"source"` | `HiddenLayer.source` |
+
+        `left` and `right` are places among the layer's gated fields. A product without pieces
+        scales the right one.
     """
-    recipes = [catalogue.recipe(factor) for layer in layers for factor, _ in layer.fields]
-    recipes = [recipe for place, recipe in enumerate(recipes) if recipe not in recipes[:place]]
-    described = [
-        {
-            "fields": [[recipes.index(catalogue.recipe(factor)), copies] for factor, copies in layer.fields],
-            "products": [[*_operands(layer, product), product.pieces, copies] for product, copies in layer.products],
-            "source": layer.source,
-        }
-        for layer in layers
-    ]
-    return json.loads(json.dumps({"recipes": recipes, "layers": described}))
+    recipes: list[Recipe] = []  # Searched, not hashed: a recipe from a checkpoint is a list.
+    described_layers = []
+    for layer in layers:
+        fields = []
+        for factor, copies in layer.fields:
+            recipe = catalogue.recipe(factor)
+            if recipe not in recipes:
+                recipes.append(recipe)
+            fields.append([recipes.index(recipe), copies])
+        products = []
+        for product, copies in layer.products:
+            left, right = _operand_places(layer, product)
+            products.append([left, right, product.pieces, copies])
+        described_layers.append({"fields": fields, "products": products, "source": layer.source})
+    # The round trip turns tuples into lists, so that the result equals one from a checkpoint.
+    return json.loads(json.dumps({"recipes": recipes, "layers": described_layers}))
 
 
-def _operands(layer: HiddenLayer, product: Product) -> list[int]:
+def _operand_places(layer: HiddenLayer, product: Product) -> tuple[int, int]:
+    """Where a product's left and right operands are among the layer's gated fields."""
+    # One field may occur both whole and site by site, so its number of sites is part of the key.
     gated = [(factor.field, factor.sites.size) for factor, _ in layer.gated]
-    if product.table is None:
-        return 2 * [gated.index((product.right, product.left.size))]
-    return [gated.index((field, len(product.table))) for field in (product.left, product.right)]
+    if product.table is None:  # A scaling, whose left operand is the sites of the right one.
+        place = gated.index((product.right, product.left.size))
+        return place, place
+    site_count = len(product.table)
+    return gated.index((product.left, site_count)), gated.index((product.right, site_count))
 
 
 def restore(description: dict[str, Any], catalogue: Catalogue) -> list[HiddenLayer]:
@@ -107,14 +150,12 @@ def restore(description: dict[str, Any], catalogue: Catalogue) -> list[HiddenLay
     for described in description["layers"]:
         fields = [(factors[place], copies) for place, copies in described["fields"]]
         gated = [factor for factor, _ in HiddenLayer(fields).gated]
-        products = [
-            (catalogue.tables.of_pieces(gated[a], gated[b], pieces) if pieces else scaling(gated[b]), copies)
-            for a, b, pieces, copies in described["products"]
-        ]
+        products = []
+        for left, right, pieces, copies in described["products"]:
+            if pieces:
+                product = catalogue.tables.of_pieces(gated[left], gated[right], pieces)
+                products.append((product, copies))
+            else:
+                products.append((scaling(gated[right]), copies))
         layers.append(HiddenLayer(fields, products, described["source"]))
     return layers
-
-
-def scaling(factor: Factor) -> Product:
-    """A field times one number for each of its sites."""
-    return Product(factor.sites, factor.field, (factor.field,))
