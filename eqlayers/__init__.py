@@ -2,8 +2,8 @@
 
 from . import groups
 from .basis import GroupHomomorphismBasis, IsotypicTensorCache
-from .checks import assert_equivariant, equivariance_error
-from .freezing import freeze
+from .models.mlp import EquivMLP
+from .models.transformer import EquivTransformerDecoderLayer, EquivTransformerEncoderLayer
 from .nn.activation import EquivActivation
 from .nn.attention import EquivMultiheadAttention
 from .nn.batch_norm import EquivBatchNorm1d
@@ -11,14 +11,15 @@ from .nn.bilinear import EquivBilinear
 from .nn.dead import DeadOutputWarning
 from .nn.dropout import EquivDropout
 from .nn.linear import EquivLinear
-from .nn.mlp import EquivMLP
+from .nn.module import EquivModule
 from .nn.normalization import EquivLayerNorm, EquivRMSNorm
 from .nn.pooling import InvariantPool
 from .nn.positions import EquivPositionalEmbedding, EquivRotaryEmbedding
-from .nn.storage import constrain, convert_storage, project_
-from .nn.transformer import EquivTransformerDecoderLayer, EquivTransformerEncoderLayer
-from .report import equivariance_report
 from .symmetry import Group, Representation, as_representation, direct_sum
+from .tools.checks import assert_equivariant, equivariance_error
+from .tools.freezing import freeze
+from .tools.report import equivariance_report
+from .tools.storage import constrain, convert_storage, project_
 
 __all__ = [
     "DeadOutputWarning",
@@ -29,6 +30,7 @@ __all__ = [
     "EquivLayerNorm",
     "EquivLinear",
     "EquivMLP",
+    "EquivModule",
     "EquivMultiheadAttention",
     "EquivPositionalEmbedding",
     "EquivRMSNorm",

@@ -15,22 +15,55 @@ BatchNormBase: Any = getattr(nn.modules.batchnorm, "_BatchNorm", nn.BatchNorm1d)
 without_subclasses = getattr(torch._C, "DisableTorchFunctionSubclass", None) or torch._C.DisableTorchFunction
 """A context in which subclasses of `Tensor` act as plain ones."""
 
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_GLOBAL_HOOKS = tuple(f"_global{name}" for name in _HOOKS)
+_PLAIN_TYPES = (Tensor, nn.Parameter)
 
 
 def _yes(*_: Any) -> bool:
     return True
 
 
+_is_batched_gradient = getattr(getattr(torch._C, "_functorch", None), "is_legacy_batchedtensor", _yes)
+"""Whether `torch.autograd.grad(..., is_grads_batched=True)` may have made a tensor."""
+
+_is_functional = getattr(torch._C, "_are_functorch_transforms_active", _yes)
+_is_tracing = getattr(torch._C, "_is_tracing", torch.jit.is_tracing)
+
+
+def _is_differentiated_otherwise() -> bool:
+    """Whether `torch.func` or forward mode may be at work."""
+    return _is_functional() or getattr(forward_ad, "_current_level", 0) >= 0
+
+
 def is_transformed() -> bool:
     """Whether a compiler, a tracer, `torch.func` or forward mode may be at work; they need plain operations."""
-    return (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or getattr(torch._C, "_are_functorch_transforms_active", _yes)()
-        or getattr(forward_ad, "_current_level", 0) >= 0
-    )
+    return torch.compiler.is_compiling() or _is_tracing() or _is_differentiated_otherwise()
+
+
+def is_eager(x: Tensor, *others: Tensor | None) -> bool:
+    """Whether these are ordinary tensors, and each operation on them simply runs."""
+    for other in others:
+        if other is not None and type(other) not in _PLAIN_TYPES:
+            return False
+    return type(x) in _PLAIN_TYPES and not is_transformed() and not _is_batched_gradient(x)
+
+
+def is_unobserved(x: Tensor, *others: Tensor | None) -> bool:
+    """Whether neither autograd nor a transform will look at an operation on these."""
+    return not torch.is_grad_enabled() and is_eager(x, *others)
+
+
+def allows_kernels(x: Tensor, *others: Tensor | None) -> bool:
+    """Whether operations may be used that have only the derivatives that we give them, and that export lacks."""
+    if not torch.compiler.is_dynamo_compiling():
+        return is_eager(x, *others)
+    is_plain = all(tensor is None or type(tensor) in _PLAIN_TYPES for tensor in (x, *others))
+    return is_plain and not is_exporting() and not _is_differentiated_otherwise()
+
+
+def has_static_size(size: int) -> bool:
+    """Whether a compiled graph is for this size alone."""
+    shapes = getattr(torch.fx.experimental, "symbolic_shapes", None)  # The compiler has imported it.
+    return shapes is not None and hasattr(shapes, "has_static_value") and shapes.has_static_value(size)
 
 
 def is_recorded(x: Tensor) -> bool:
@@ -38,15 +71,10 @@ def is_recorded(x: Tensor) -> bool:
     return (
         torch.compiler.is_compiling()
         or torch.jit.is_tracing()
-        or type(x) not in (Tensor, nn.Parameter)
+        or type(x) not in _PLAIN_TYPES
         or x.is_meta
         or torch.func.debug_unwrap(x) is not x
     )
-
-
-def is_batched_gradient(gradient: Tensor) -> bool:
-    """Whether `torch.autograd.grad(..., is_grads_batched=True)` may have made this tensor."""
-    return getattr(getattr(torch._C, "_functorch", None), "is_legacy_batchedtensor", _yes)(gradient)
 
 
 def is_exporting() -> bool:
@@ -56,10 +84,17 @@ def is_exporting() -> bool:
 
 def has_hooks(module: nn.Module) -> bool:
     """Whether calling the module may run more than its class's `forward`."""
-    return (
-        "forward" in module.__dict__
-        or any(getattr(module, name, True) for name in _HOOKS)
-        or any(getattr(nn.modules.module, name, True) for name in _GLOBAL_HOOKS)
+    own, shared = module.__dict__, nn.modules.module
+    return bool(
+        "forward" in own
+        or getattr(module, "_forward_hooks", True)
+        or getattr(module, "_forward_pre_hooks", True)
+        or getattr(module, "_backward_hooks", True)
+        or getattr(module, "_backward_pre_hooks", True)
+        or getattr(shared, "_global_forward_hooks", True)
+        or getattr(shared, "_global_forward_pre_hooks", True)
+        or getattr(shared, "_global_backward_hooks", True)
+        or getattr(shared, "_global_backward_pre_hooks", True)
     )
 
 
@@ -84,10 +119,34 @@ def version(x: Tensor) -> object:
     return object() if x.is_inference() else getattr(x, "_version", object())
 
 
-def onednn_linear() -> Callable[[Tensor, Tensor], Tensor] | None:
-    """`F.linear` without a bias, by oneDNN, if this torch has it."""
-    operator = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
-    return None if operator is None else lambda x, weight: operator(x, weight, None, "none", [], "")
+def _onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, None, "none", [], "")
+
+
+onednn_linear = _onednn_linear if hasattr(torch.ops.mkldnn, "_linear_pointwise") else None
+"""`F.linear` without a bias, by oneDNN, if this torch has it."""
+
+
+def bag_sums(table: Tensor, indices: Tensor, starts: Tensor, weights: Tensor) -> Tensor:
+    """`F.embedding_bag` with `mode="sum"`, without the checks in Python that would double its time."""
+    if (operator := getattr(torch, "embedding_bag", None)) is None:
+        return nn.functional.embedding_bag(
+            indices, table, starts, mode="sum", per_sample_weights=weights, include_last_offset=True
+        )
+    return operator(table, indices, starts, False, 0, False, weights, True)[0]
+
+
+def sigmoid_backward(gradient: Tensor, result: Tensor) -> Tensor:
+    """The gradient of a sigmoid's input, in one pass."""
+    operator = getattr(torch.ops.aten, "sigmoid_backward", None)
+    return gradient * result * (1 - result) if operator is None else operator.default(gradient, result)
+
+
+def channel_moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the variance of each channel of `(batch, channels, length)`, without a temporary or a gradient."""
+    if not x.is_cpu or (operator := getattr(torch, "batch_norm_update_stats", None)) is None:
+        return torch.var_mean(x, (0, 2), correction=0)[::-1]  # On the CPU it is forty times slower.
+    return operator(x, None, None, 0.0)
 
 
 def constant_when_compiled(function: F) -> F:

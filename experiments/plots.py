@@ -54,7 +54,7 @@ def plot_weight(source: Source, weight: Tensor | None = None, *, figure: Figure 
     isotypic.set(title=r"Isotypic coordinates: $Q_{out}^\top\,W\,Q_{in}$", xlabel="Input irrep", ylabel="Output irrep")
     _outline_blocks(isotypic, basis)
     names = irrep_names(basis.in_rep, basis.out_rep)
-    for axis, side in ((isotypic.xaxis, basis.layout.source), (isotypic.yaxis, basis.layout.target)):
+    for axis, side in ((isotypic.xaxis, basis.layout.in_side), (isotypic.yaxis, basis.layout.out_side)):
         spans = side.isotypic_slices()
         axis.set_ticks([(span.start + span.stop - 1) / 2 for span in spans.values()], [names[i] for i in spans])
     isotypic.tick_params(axis="x", labelrotation=90)

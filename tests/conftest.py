@@ -3,9 +3,7 @@ import os
 import numpy as np
 import pytest
 import torch
-from zoo import WITH_STORAGE
-
-from eqlayers import GroupHomomorphismBasis
+from zoo import WITH_STORAGE, force_path
 
 
 @pytest.fixture(autouse=True)
@@ -17,8 +15,8 @@ def seeded():
 
 @pytest.fixture(params=["block", "dense"])
 def path(request, monkeypatch):
-    """Runs a test once with each way of applying a layer, whatever its size."""
-    monkeypatch.setattr(GroupHomomorphismBasis, "choose_path", lambda self, x: request.param)
+    """Runs a test once with each way of applying a layer, whatever its size. Models pack with the block path."""
+    force_path(monkeypatch, request.param)
     return request.param
 
 

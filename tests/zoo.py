@@ -134,6 +134,11 @@ def build(case, rep, **options):
     return (WITH_STORAGE | WITHOUT_STORAGE)[name](rep, **options, **({"storage": storage} if storage else {}))
 
 
+def force_path(monkeypatch, path):
+    saving = 1e9 if path == "block" else -1e9
+    monkeypatch.setattr(eq.GroupHomomorphismBasis, "block_saving", lambda self, *args, **kwargs: saving)
+
+
 @torch.no_grad()
 def randomize(module):
     """Move every parameter off its default, which is often too symmetric to show a fault."""

@@ -1,30 +1,33 @@
 """`GroupHomomorphismBasis`: the one object that knows what a coefficient means."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._torch import is_exporting
+from ..functional.block_product import BlockProduct
+from ..functional.constants import Device, ModuleWithConstants
+from ..functional.lazy import Lazy
+from ..functional.matmul import linear
+from ..functional.packing import batch_size, by_samples
+from ..functional.precision import at_full_precision, hardware
+from ..functional.sparse import SparseBasis
+from ..functional.synthesis import build_synthesis
+from ..plans.blocks import BlockPlan
+from ..plans.coefficients import CoefficientLayout, Side
+from ..plans.cost import PRICES, Work, block_work, dense_work, saving, stored_work
+from ..plans.rows import invariant_vectors
+from ..plans.synthesis import choose_way
 from ..symmetry import RepresentationLike, as_representation
 from ..symmetry.irreps import IrrepId
 from ..symmetry.matrices import Array, distance
 from ..symmetry.representation import check_same_group
-from .block_product import BlockProduct
-from .constants import Device, ModuleWithConstants
-from .cost import EVERY_BATCH, PRICES, block_work, dense_work, faster_batches, hardware, stored_work
 from .initialization import initial_coefficients
-from .layout import Layout, Side
-from .matmul import affine
-from .precision import at_full_precision
-from .synthesis import plan_synthesis
 
 MAX_STACK_ENTRIES = 2**27
 """The largest `basis_elements` that `memory_heavy` builds: 512 MiB in float32, and 1 GiB for its master."""
-
-TYPICAL_BATCH = 256
-"""Stands in for the batch size where an exported graph must serve every size."""
 
 
 class IsotypicTensorCache(NamedTuple):
@@ -89,10 +92,11 @@ class GroupHomomorphismBasis(ModuleWithConstants):
         self.layout = layout = _checked_layout(Side.of(self.in_rep), Side.of(self.out_rep))
         self.common_irreps: list[IrrepId] = list(layout.blocks)
         self.iso_blocks = _describe_blocks(layout)
-        self._synthesis = plan_synthesis(layout, self.constant)
-        self.block_product = BlockProduct(layout, self.constant)
-        work = block_work(layout, self.block_product), dense_work(layout, self._synthesis)
-        self._block_batches = {kind: faster_batches(*work, price) for kind, price in PRICES.items()}
+        self._plan = BlockPlan(layout)
+        invariants = invariant_vectors(self.out_rep)
+        self.invariants = SparseBasis.of(invariants, self.constant)
+        self.block_product = Lazy(BlockProduct, self._plan, invariants, self.constant, shape=layout.shape)
+        self._choose_synthesis()
         self._named = {}
         for irrep_id, block in layout.blocks.items():
             psi = block.irrep.endomorphisms.reshape(block.shape[2], -1)
@@ -103,6 +107,24 @@ class GroupHomomorphismBasis(ModuleWithConstants):
             self._named["basis_elements"] = self.constant(stack)
             self._named["basis_norm_sq"] = self.constant(np.einsum("kij,kij->k", stack, stack))
 
+    def _choose_synthesis(self) -> None:
+        """The way to form the matrix on this module's device, and what the block product saves over it."""
+        layout, way = self.layout, choose_way(self.layout, self._template.is_cpu)
+        if way != vars(self).get("_way"):
+            self._way = way
+            self._synthesis = Lazy(build_synthesis, layout, way, self.constant, shape=layout.shape)
+            dense = self.work("dense")
+            alone, packed = (block_work(self._plan, is_packed) for is_packed in (False, True))
+            self._savings = {
+                kind: [saving(work, dense, price) for work in (alone, packed)] for kind, price in PRICES.items()
+            }
+
+    def follow(self, tensor: Tensor) -> None:
+        was_cpu = self._template.is_cpu
+        super().follow(tensor)
+        if tensor.is_cpu != was_cpu:
+            self._choose_synthesis()
+
     def _stack(self) -> Array:
         shape = (self.dim, self.out_rep.size, self.in_rep.size)
         if shape[0] * shape[1] * shape[2] > MAX_STACK_ENTRIES:
@@ -110,7 +132,7 @@ class GroupHomomorphismBasis(ModuleWithConstants):
                 f"basis_expansion='memory_heavy' would store a stack of shape {shape}, and the limit is "
                 f"{MAX_STACK_ENTRIES} entries. Use basis_expansion='isotypic_expansion', which gives the same results."
             )
-        return self._synthesis.matrix(torch.from_numpy(np.eye(self.dim))).numpy()
+        return self._synthesis.get().synthesize(torch.from_numpy(np.eye(self.dim))).numpy()
 
     def __getattr__(self, name: str) -> Any:
         named = self.__dict__.get("_named", {})
@@ -158,18 +180,18 @@ class GroupHomomorphismBasis(ModuleWithConstants):
         if self.basis_expansion == "memory_heavy":
             return self(self.projection_coefficients(W))
         _check_shape(W, (self.out_rep.size, self.in_rep.size), "matrices")
-        return at_full_precision(self._synthesis.projection, W)
+        return at_full_precision(self._synthesis.get().project, W)
 
     def _matrix(self, w_dof: Tensor) -> Tensor:
         if self.basis_expansion == "memory_heavy":
             return torch.tensordot(w_dof, self._named["basis_elements"].like(w_dof), 1)
-        return self._synthesis.matrix(w_dof)
+        return self._synthesis.get().synthesize(w_dof)
 
     def _coefficients(self, W: Tensor) -> Tensor:
         if self.basis_expansion == "memory_heavy":
             products = W.flatten(-2) @ self._named["basis_elements"].like(W).flatten(1).T
             return products / self._named["basis_norm_sq"].like(W)
-        return self._synthesis.coefficients(W)
+        return self._synthesis.get().coefficients(W)
 
     def initialize_params(
         self,
@@ -189,15 +211,23 @@ class GroupHomomorphismBasis(ModuleWithConstants):
 
     def choose_path(self, x: Tensor) -> str:
         """`"block"` or `"dense"`: the way that `linear` takes for this input."""
-        batch = TYPICAL_BATCH if is_exporting() else x.numel() // self.in_rep.size
-        low, high = self._block_batches[hardware(x)]
-        return "block" if low <= batch < high else "dense"
+        if isinstance(x, torch.fx.Proxy):
+            return "block" if self.block_beats_stored_matrix() else "dense"
+        return "block" if self.block_saving(batch_size(x), hardware(x)) > 0 else "dense"
+
+    def work(self, path: str) -> Work:
+        """What the cost model takes a forward and backward pass by this path to do."""
+        return block_work(self._plan) if path == "block" else dense_work(self.layout, self._way)
+
+    def block_saving(self, batch: int, kind: str, is_packed: bool = False) -> float:
+        """How many microseconds the block product is expected to save over forming the matrix, on this hardware."""
+        fixed, per_sample = self._savings[kind][is_packed]
+        return fixed + per_sample * batch
 
     def block_beats_stored_matrix(self) -> bool:
         """Whether the block product is faster at every batch size than a matrix that costs nothing to form."""
-        work = block_work(self.layout, self.block_product), stored_work(self.layout)
-        low, high = faster_batches(*work, PRICES[hardware(self._template)])
-        return low <= 1 and high == EVERY_BATCH
+        price = PRICES[hardware(self._template)]
+        return min(saving(block_work(self._plan), stored_work(self.layout), price)) > 0
 
     def linear(self, x: Tensor, w_dof: Tensor, bias: Tensor | None = None, path: str = "auto") -> Tensor:
         """`F.linear(x, self(w_dof), bias)`, by the block product or by forming the matrix.
@@ -205,29 +235,38 @@ class GroupHomomorphismBasis(ModuleWithConstants):
         Args:
             path: `"block"`, `"dense"`, or `"auto"` for the faster one. They differ by rounding only.
         """
+        _check_shape(x, (self.in_rep.size,), "input")
+        _check_shape(w_dof, (self.dim,), "coefficients")
+        y = self.affine(x, w_dof, None, path)
+        return y if bias is None else y + bias.type_as(y)
+
+    def affine(self, x: Tensor, coefficients: Tensor, bias: Tensor | None, path: str = "auto") -> Tensor:
+        """`linear`, for a bias that is given by its coefficients among the invariant vectors."""
         path = self.choose_path(x) if path == "auto" else path
         if path == "dense":
-            return affine(x, self._matrix(w_dof), bias)
+            return linear(x, self._matrix(coefficients), None if bias is None else self.invariants.expand(bias))
         if path != "block":
             raise ValueError(f"path is 'auto', 'block' or 'dense', got {path!r}.")
-        return self.block_product(x, w_dof, bias)
+        product = partial(self.block_product.get(), coefficients, bias, packs=True, unpacks=True)
+        sizes = self.in_rep.size, self.out_rep.size
+        return by_samples(product, x, sizes, max(sizes))
 
     def extra_repr(self) -> str:
         return f"dim={self.dim}"
 
 
-def _checked_layout(source: Side, target: Side) -> Layout:
-    if not (source.size and target.size):
-        raise ValueError(f"Expected representations with coordinates, got sizes {source.size} and {target.size}.")
-    layout = Layout(source, target)
-    for irrep, _ in (part for side in (source, target) for frame in side.frames for part in frame.parts):
+def _checked_layout(in_side: Side, out_side: Side) -> CoefficientLayout:
+    if not (in_side.size and out_side.size):
+        raise ValueError(f"Expected representations with coordinates, got sizes {in_side.size} and {out_side.size}.")
+    layout = CoefficientLayout(in_side, out_side)
+    for irrep, _ in (part for side in (in_side, out_side) for run in side.runs for part in run.parts):
         if irrep.id in layout.blocks and (gap := distance(irrep.images, layout.blocks[irrep.id].irrep.images)) > 1e-8:
             raise ValueError(f"Irrep {irrep.id} has two forms that differ by {gap:.2g}; give the matrices more digits.")
     return layout
 
 
-def _describe_blocks(layout: Layout) -> dict[IrrepId, dict[str, Any]]:
-    in_slices, out_slices = layout.source.isotypic_slices(), layout.target.isotypic_slices()
+def _describe_blocks(layout: CoefficientLayout) -> dict[IrrepId, dict[str, Any]]:
+    in_slices, out_slices = layout.in_side.isotypic_slices(), layout.out_side.isotypic_slices()
     return {
         irrep_id: {
             "out_slice": out_slices[irrep_id],
@@ -236,7 +275,7 @@ def _describe_blocks(layout: Layout) -> dict[IrrepId, dict[str, Any]]:
             "mul_in": block.shape[1],
             "irrep_dim": block.irrep.size,
             "dim_endo_basis": block.shape[2],
-            "dim_hom_basis": block.span.stop - block.start,
+            "dim_hom_basis": block.dim,
             "hom_basis_slice": block.span,
         }
         for irrep_id, block in layout.blocks.items()

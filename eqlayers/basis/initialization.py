@@ -7,7 +7,7 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from .layout import Block, Layout
+from ..plans.coefficients import Block, CoefficientLayout
 
 SCHEMES = ("kaiming_uniform", "kaiming_normal", "xavier_uniform", "xavier_normal", "orthogonal", "identity")
 
@@ -21,9 +21,9 @@ def output_variance(scheme: str, fan_in: int, fan_out: int) -> float:
     return 2 * fan_in / (fan_in + fan_out) if scheme.startswith("xavier") else min(1.0, fan_in / fan_out)
 
 
-def initial_coefficients(layout: Layout, scheme: str, leading: tuple[int, ...], like: Tensor) -> Tensor:
+def initial_coefficients(layout: CoefficientLayout, scheme: str, leading: tuple[int, ...], like: Tensor) -> Tensor:
     """Coefficients of shape `(*leading, dim)` on the device of `like`, in at least float32."""
-    variance = output_variance(scheme, layout.source.size, layout.target.size)
+    variance = output_variance(scheme, layout.in_side.size, layout.out_side.size)
     result = like.new_zeros((*leading, layout.dim), dtype=torch.promote_types(like.dtype, torch.float32))
     if like.is_meta:
         return result
@@ -32,7 +32,7 @@ def initial_coefficients(layout: Layout, scheme: str, leading: tuple[int, ...], 
         if scheme == "identity":
             rows, columns = (
                 np.argsort(side.first_coordinates(irrep_id), kind="stable")[: min(block.shape[:2])]
-                for side in (layout.target, layout.source)
+                for side in (layout.out_side, layout.in_side)
             )
             values[..., rows, columns, 0] = 1
             continue

@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from ..functional.constants import Constant
+from ..functional.synthesis import build_synthesis
+from ..plans.coefficients import CoefficientLayout, DecomposedRun, Side
+from ..plans.synthesis import choose_way
 from ..symmetry import actions
 from ..symmetry.irreps import Irrep, Part
 from ..symmetry.matrices import Array, gaussian
-from .constants import Constant
-from .layout import Frame, Layout, Side
-from .synthesis import plan_synthesis
 
 _CHECK_DIGITS = 7
 """Changes of basis that agree this far in a generic sum of their entries are the same."""
 
 
-def describe(layout: Layout) -> dict[str, Any]:
+def describe(layout: CoefficientLayout) -> dict[str, Any]:
     """Data from which `restore` rebuilds the layout without the group.
 
     | Key | Content |
@@ -31,16 +32,16 @@ def describe(layout: Layout) -> dict[str, Any]:
     places = {irrep_id: place for place, irrep_id in enumerate(sorted(layout.irreps))}
     fields: dict[tuple[Any, ...], int] = {}
     entries, sides = [], []
-    for side in (layout.source, layout.target):
-        runs = []
-        for frame in side.frames:
-            shapes = tuple((places[part.irrep.id], *part.copies.shape[1:]) for part in frame.parts)
-            numbers = np.concatenate([part.copies.ravel() for part in frame.parts])
+    for side in (layout.in_side, layout.out_side):
+        listed = []
+        for run in side.runs:
+            shapes = tuple((places[part.irrep.id], *part.copies.shape[1:]) for part in run.parts)
+            numbers = np.concatenate([part.copies.ravel() for part in run.parts])
             if (key := (shapes, _check(numbers))) not in fields:
                 fields[key] = len(fields)
                 entries.append(numbers)
-            runs.append([fields[key], _steps(frame.coordinates)])
-        sides.append(runs)
+            listed.append([fields[key], _steps(run.coordinates)])
+        sides.append(listed)
     return {
         "units": [layout.irreps[irrep_id].units.astype(int).ravel().tolist() for irrep_id in places],
         "fields": [list(map(list, shapes)) for shapes, _ in fields],
@@ -50,7 +51,7 @@ def describe(layout: Layout) -> dict[str, Any]:
     }
 
 
-def restore(description: dict[str, Any]) -> Layout:
+def restore(description: dict[str, Any]) -> CoefficientLayout:
     fields, entries = [], description["entries"]
     for shapes in description["fields"]:
         field_size = sum(multiplicity * size for _, multiplicity, size in shapes)
@@ -69,13 +70,13 @@ def saved_part(number: int, units: Any, copies: Array) -> Part:
     return Part(Irrep((number,), actions.trivial, np.zeros((0, size, size)), units), copies)
 
 
-def saved_layout(fields: list[list[Part]], sides: Any) -> Layout:
+def saved_layout(fields: list[list[Part]], sides: Any) -> CoefficientLayout:
     """Each side lists its runs, as the number of a field and the steps from each coordinate to the next."""
-    source, target = (
-        Side([Frame(np.cumsum(steps).reshape(-1, len(fields[k][0].copies)), fields[k]) for k, steps in runs])
-        for runs in sides
+    in_side, out_side = (
+        Side([DecomposedRun(np.cumsum(steps).reshape(-1, len(fields[k][0].copies)), fields[k]) for k, steps in listed])
+        for listed in sides
     )
-    return Layout(source, target)
+    return CoefficientLayout(in_side, out_side)
 
 
 def same_basis(first: dict[str, Any], second: dict[str, Any]) -> bool:
@@ -86,8 +87,10 @@ def same_basis(first: dict[str, Any], second: dict[str, Any]) -> bool:
 
 def saved_matrix(description: dict[str, Any], coefficients: Tensor) -> Tensor:
     """The float64 matrix, on the CPU, that coefficients meant in the described basis."""
+    layout = restore(description)
+    synthesis = build_synthesis(layout, choose_way(layout, is_cpu=True), Constant)
     # In two steps: a copy from MPS that also casts to float64 writes nothing.
-    return plan_synthesis(restore(description), Constant).matrix(coefficients.cpu().double())
+    return synthesis.synthesize(coefficients.cpu().double())
 
 
 def _check(entries: Array) -> float:

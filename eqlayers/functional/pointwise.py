@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ..basis.constants import Device
+from .constants import Device
 
 Activation = str | Callable[[Tensor], Tensor] | type[nn.Module]
 

@@ -1,1 +1,1 @@
-"""Layers and models, thin over the basis."""
+"""Layers: thin holders of parameters, over the pure functions."""

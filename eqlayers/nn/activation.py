@@ -3,12 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from ..basis.constants import Device
-from ..basis.coordinates import Grouping, cut, with_last
-from ..basis.spectrum import components_first, components_last
+from ..functional.constants import Device
+from ..functional.grouping import Grouping, cut
+from ..functional.norm_gate import NormGate
+from ..functional.packing import Step, by_samples, transposed
 from ..functional.pointwise import Activation, is_odd, pointwise
 from ..symmetry import RepresentationLike
-from .module import EquivModule, check_input
+from .module import EquivModule
 
 
 class EquivActivation(EquivModule):
@@ -39,15 +40,17 @@ class EquivActivation(EquivModule):
         super().__init__(rep, rep, device, dtype)
         self.activation = pointwise(activation, device, dtype)
         odd = is_odd(self.activation)
-        self._is_gated = [not (f.is_permutation or (odd and f.is_signed_permutation)) for f in self.in_rep.fields]
-        self._gated = [run.copies for run, is_gated in zip(self.in_rep.runs, self._is_gated) if is_gated]
+        self._gates = [
+            None
+            if field.is_permutation or (odd and field.is_signed_permutation)
+            else NormGate(len(index), field.size, self.constant)
+            for field, index in self.in_rep.runs
+        ]
+        self._gated = [run.copies for run, gate in zip(self.in_rep.runs, self._gates) if gate is not None]
         if self._gated:
-            self._shapes = [run.index.shape for run in self.in_rep.runs]
             self._grouping = Grouping([run.index for run in self.in_rep.runs], self.constant)
-            self.weight, self.bias = (
-                self.new_parameter(sum(self._gated)),
-                self.new_parameter(sum(self._gated)),
-            )
+            self.weight = self.new_parameter(sum(self._gated))
+            self.bias = self.new_parameter(sum(self._gated))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -56,17 +59,23 @@ class EquivActivation(EquivModule):
             nn.init.constant_(self.bias, -0.5)
 
     def forward(self, input: Tensor) -> Tensor:
-        check_input(self, input, self.in_rep)
+        self.check_input(input)
         if not self._gated:
             return self.activation(input)
+        return by_samples(self._on_samples, input, (self.in_rep.size,) * 2, None)
+
+    def packed_step(self, x: Tensor) -> Step:
+        if self._gated:
+            return lambda packed: transposed(self._on_samples(transposed(packed)))
+        return getattr(self.activation, "forward", self.activation)
+
+    def _on_samples(self, samples: Tensor) -> Tensor:
         weights, biases = cut(self.weight, self._gated, 0), cut(self.bias, self._gated, 0)
         results = []
-        for run, (copies, size), is_gated in zip(self._grouping.split(input), self._shapes, self._is_gated):
-            if is_gated:
-                x = components_first(run, copies, size)
-                squares = self.widened(x).square().sum(0)
-                gate = torch.addcmul(biases.pop(0), weights.pop(0) / size, squares).sigmoid()
-                results.append(with_last(components_last(x * gate.type_as(x), copies, size), run, copies * size))
-            else:
+        for run, gate in zip(self._grouping.split(samples), self._gates):
+            if gate is None:
                 results.append(self.activation(run))
+            else:
+                (gated,) = gate(self.widened(run), weights.pop(0), biases.pop(0))
+                results.append(gated.type_as(run))
         return self._grouping.merge(results)

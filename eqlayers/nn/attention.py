@@ -7,16 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._torch import has_hooks, is_transformed
+from .._torch import is_transformed
 from ..basis import GroupHomomorphismBasis
-from ..basis.constants import Device
-from ..basis.invariants import invariant_vectors
 from ..functional.attention import multi_head
+from ..functional.constants import Device
+from ..functional.grouping import Shuffle
+from ..functional.sparse import SparseBasis
+from ..plans.rows import invariant_vectors
 from ..symmetry import Representation, RepresentationLike, as_representation
 from ..symmetry.matrices import read_count
+from .chain import is_stock
 from .dropout import check_probability
 from .linear import EquivLinear
-from .module import EquivModule, check_input
+from .module import EquivModule
 from .positions import EquivRotaryEmbedding
 
 
@@ -85,12 +88,12 @@ class EquivMultiheadAttention(EquivModule):
         self.v_proj = EquivLinear(self.value_rep, inner, **options)
         self.out_proj = EquivLinear(inner, self.out_rep, **options)
         self.rotary = EquivRotaryEmbedding(self.head_rep, **where) if rotary else None
-        self._invariants = invariant_vectors(inner, self.constant)
+        self._invariants = SparseBasis.of(invariant_vectors(inner), self.constant)
         self.register_parameter("bias_kv", self.new_parameter(2, self._invariants.dim) if add_bias_kv else None)
         self._fused = None
         if self.key_rep == self.value_rep == self.in_rep:
             self._fused = GroupHomomorphismBasis(self.in_rep, 3 * inner, **where)
-            self._fused_order = self.constant(_fused_order(self._fused, self.q_proj.basis))
+            self._fused_order = Shuffle(_fused_order(self._fused, self.q_proj.basis), self.constant)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -118,11 +121,10 @@ class EquivMultiheadAttention(EquivModule):
     ) -> tuple[Tensor, Tensor | None]:
         is_self = query is key and key is value
         query, key, value = self._batch_first(query, key, value)
-        # The shortcuts compute what the submodules would without calling them, so those must hold no surprise.
-        is_stock = self._is_stock()
-        # Scores and averages are the same in any orthonormal basis, so the block product need not leave its own.
-        isotypic = is_stock and self._stays_isotypic(query, key)
-        q, k, v = self._project(query, key, value, is_self and is_stock, isotypic)
+        if is_self and self._may_fuse():
+            q, k, v = self._project_together(query)
+        else:
+            q, k, v = self.q_proj(query), self.k_proj(key), self.v_proj(value)
         if self.rotary is not None:
             q, k = self._rotated(q), self._rotated(k)
         is_compiled = torch.compiler.is_compiling() or isinstance(q, torch.fx.Proxy)
@@ -130,13 +132,12 @@ class EquivMultiheadAttention(EquivModule):
         dropout, may_fuse = self.dropout if self.training else 0.0, is_compiled or not is_transformed()
         results = self._multi_head(q, k, v, self._appended(), *call, self.num_heads, dropout, may_fuse, not is_compiled)
         mixed, weights = results[0], results[1]  # By index, so that `freeze` can trace it.
-        out = self.out_proj
-        result = out.basis.block_product(mixed, *out.operands(), rotate_in=False) if isotypic else out(mixed)
+        result = self.out_proj(mixed)
         return result if self.batch_first else result.movedim(-2, 0), weights
 
     def _batch_first(self, *inputs: Tensor) -> list[Tensor]:
         for x, rep, name in zip(inputs, self.input_reps, ("a query", "a key", "a value")):
-            check_input(self, x, rep, name)
+            self.check_input(x, rep, name)
         if isinstance(inputs[0], torch.fx.Proxy):
             return [x if self.batch_first else x.movedim(0, -2) for x in inputs]
         q, k, v = moved = [x if self.batch_first or x.dim() < 2 else x.movedim(0, -2) for x in inputs]
@@ -147,37 +148,21 @@ class EquivMultiheadAttention(EquivModule):
             )
         return moved
 
-    def _is_stock(self) -> bool:
-        """Whether the submodules are as they were built: no subclass, no replacement and no hook."""
-        layers = (self.q_proj, self.k_proj, self.v_proj, self.out_proj)
-        rotary = self.rotary
-        return (
-            all(type(layer) is EquivLinear and not has_hooks(layer) for layer in layers)
-            and len({layer.stored()[1] is None for layer in layers[:3]}) == 1
-            and (rotary is None or (type(rotary) is EquivRotaryEmbedding and not has_hooks(rotary)))
-        )
-
-    def _stays_isotypic(self, query: Tensor, key: Tensor) -> bool:
-        layers = (self.q_proj, self.k_proj, self.v_proj, self.out_proj)
-        return (
-            self.bias_kv is None
-            and all(layer.basis.block_product.has_isotypic_sides for layer in layers)
-            and self.q_proj.basis.choose_path(query) == self.k_proj.basis.choose_path(key) == "block"
-        )
-
-    def _project(self, query: Tensor, key: Tensor, value: Tensor, fuse: bool, isotypic: bool) -> list[Tensor]:
+    def _may_fuse(self) -> bool:
+        """Whether one product may stand in for calls of the three projections."""
         layers = (self.q_proj, self.k_proj, self.v_proj)
-        if fuse and self._fused is not None:
-            weights, biases = zip(*(layer.operands() for layer in layers))
-            weight, bias = torch.cat(weights), None if biases[0] is None else torch.cat(biases)
-            weight = weight.index_select(0, self._fused_order.like(weight))
-            if isotypic:
-                return list(self._fused.block_product(query, weight, bias, rotate_out=False).chunk(3, -1))
-            return list(self._fused.linear(query, weight, bias).chunk(3, -1))
-        return [
-            layer.basis.block_product(x, *layer.operands(), rotate_out=False) if isotypic else layer(x)
-            for layer, x in zip(layers, (query, key, value))
-        ]
+        return (
+            self._fused is not None
+            and all(type(layer) is EquivLinear and is_stock(layer) for layer in layers)
+            and len({layer.stored()[1] is None for layer in layers}) == 1
+        )
+
+    def _project_together(self, x: Tensor) -> tuple[Tensor, ...]:
+        assert self._fused is not None
+        weights, biases = zip(*(layer.operands() for layer in (self.q_proj, self.k_proj, self.v_proj)))
+        coefficients = self._fused_order(torch.cat(weights), -1)
+        bias = None if biases[0] is None else torch.cat(biases)
+        return self._fused.affine(x, coefficients, bias).chunk(3, -1)
 
     def _rotated(self, x: Tensor) -> Tensor:
         assert self.rotary is not None
@@ -211,7 +196,7 @@ def _fused_order(fused: GroupHomomorphismBasis, single: GroupHomomorphismBasis) 
     """Where each coefficient of the fused map is among those of the three maps, laid end to end."""
     order = np.empty(fused.dim, dtype=np.int64)
     for irrep_id, block in fused.layout.blocks.items():
-        owner = fused.layout.target.first_coordinates(irrep_id) // single.out_rep.size
+        owner = fused.layout.out_side.first_coordinates(irrep_id) // single.out_rep.size
         span = single.layout.blocks[irrep_id].span
         rows = np.arange(span.start, span.stop).reshape(len(owner) // 3, -1)
         for k in range(3):

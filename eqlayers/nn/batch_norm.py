@@ -1,5 +1,6 @@
 """Batch norm, and what makes torch's tools for batch norms work on it."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,10 @@ import torch
 from torch import Tensor, distributed, nn
 
 from .._torch import BatchNormBase
-from ..basis.constants import Device
+from ..functional.constants import Device
+from ..functional.norms import BatchMoments, ScaleAndShift
+from ..functional.packing import PACKED, USER, Step, by_samples
 from ..symmetry import RepresentationLike
-from .module import check_input
 from .normalization import Norm
 
 
@@ -59,6 +61,8 @@ class EquivBatchNorm1d(Norm):
         }
         for name, value in buffers.items():
             self.register_buffer(name, value if track_running_stats else None)
+        self._moments = {dim: BatchMoments(dim) for dim in (USER, PACKED)}
+        self._scale_and_shift = {dim: ScaleAndShift(dim) for dim in (USER, PACKED)}
         self.num_features = self.in_rep.size
         self.handle = _Handle(self)
 
@@ -80,34 +84,47 @@ class EquivBatchNorm1d(Norm):
         self.reset_running_stats()
 
     def forward(self, input: Tensor) -> Tensor:
-        check_input(self, input, self.in_rep)
+        self.check_input(input)
+        return by_samples(partial(self._normalize, USER), input, (self.in_rep.size,) * 2, None)
+
+    def packed_step(self, x: Tensor) -> Step:
+        return partial(self._normalize, PACKED)
+
+    @property
+    def needs_whole_batch(self) -> bool:
+        return self.training or not self.track_running_stats
+
+    def _normalize(self, dim: int, features: Tensor) -> Tensor:
         is_shared = self.training and self.is_synchronized and distributed.is_initialized()
-        if self.track_running_stats and not self.training:
-            x, mean, variance = input, self.running_mean, self.running_var
-        elif not (is_shared or isinstance(input, torch.fx.Proxy)) and input.numel() == 0:
-            return input
+        if not self.needs_whole_batch:
+            x, mean, variance = features, self.running_mean, self.running_var
+        elif not (is_shared or isinstance(features, torch.fx.Proxy)) and features.numel() == 0:
+            return features
         else:
-            x = self.widened(input)
-            mean, variance = self._statistics(x.reshape(-1, self.in_rep.size), is_shared)
+            x = self.widened(features)
+            mean, variance = self._statistics(x, dim, is_shared)
         scale = (variance + self.eps).rsqrt()
         scale = self._fields.expand(scale if self.weight is None else scale * self.weight)
         shift = -self._invariants.expand(mean) * scale
         if self.bias is not None:
             shift = shift + self._invariants.expand(self.bias)
-        return torch.addcmul(shift, x, scale).type_as(input)
+        return self._scale_and_shift[dim](x, scale, shift)[0].type_as(features)
 
-    def _statistics(self, x: Tensor, is_shared: bool) -> tuple[Tensor, Tensor]:
-        """The invariant mean and the variance of each field, for rows `(samples, size)`."""
+    def _statistics(self, x: Tensor, dim: int, is_shared: bool) -> tuple[Tensor, Tensor]:
+        """The invariant mean and the variance of each field, for a matrix of features."""
 
         def total(value: Tensor) -> Tensor:
             return _SumOverRanks.apply(value, self.process_group) if is_shared else value
 
-        samples = int(total(torch.tensor(len(x), device=x.device))) if is_shared else x.shape[0]
+        own_samples = x.shape[0 if dim == USER else 1]
+        samples = int(total(torch.tensor(own_samples, device=x.device))) if is_shared else own_samples
         if self.training and samples < 2:
             raise ValueError("EquivBatchNorm1d needs more than one sample in training. Call `.eval()` first.")
-        mean = total(self._invariants.reduce(x.sum(0))) / samples
-        deviation = x - self._invariants.expand(mean)
-        variance = total(self._fields.reduce((deviation * deviation).sum(0))) / samples
+        own_mean, own_variance = self._moments[dim](x)
+        share = own_samples / samples
+        mean = total(self._invariants.reduce(own_mean) * share)
+        offset = own_mean - self._invariants.expand(mean)
+        variance = total(self._fields.reduce(torch.addcmul(own_variance, offset, offset)) * share)
         if self.track_running_stats:
             with torch.no_grad():
                 self.num_batches_tracked += 1

@@ -5,19 +5,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..basis.constants import Device
-from ..basis.coordinates import shape_with
+from ..functional.constants import Device
+from ..functional.grouping import shape_with
+from ..functional.packing import by_samples, transposed
+from ..functional.products import Products
 from ..plans.hidden_choice import SMALL_GROUP
+from ..plans.products import ProductPlan, Slots, Term, fingerprint
 from ..symmetry import Representation, RepresentationLike, as_representation
 from ..symmetry.matrices import read_count
 from ..symmetry.products import SMALL_IRREP, Factor, Product, irrep_factors, irrep_ids, products_between
 from ..symmetry.representation import check_same_group
-from .channels import ChannelProducts, Slots
 from .dead import warn_of_missing_irreps
 from .linear import EquivLinear
-from .module import EquivModule, check_input
+from .module import EquivModule
 
 _MIN_CHANNELS = 8
+
+_GAIN = 0.5
+"""Two Kaiming factors have variance 4, and the last layer doubles it again."""
 
 
 class EquivBilinear(EquivModule):
@@ -69,15 +74,21 @@ class EquivBilinear(EquivModule):
             width = max(rep.size for rep in (self.a_rep, self.b_rep, self.out_rep))
             channels = max(_MIN_CHANNELS, width // sum(max(p.left.size, p.right.size) for p in products))
         channels = read_count(channels, "channels")
-        # Two Kaiming factors have variance 4, and the last layer doubles it again.
-        self._products = ChannelProducts([(product, channels) for product in products], 0.5, self.constant)
-        self._left, self._right, self._outputs = (
-            Slots(symmetry, slots) for slots in (self._products.left, self._products.right, self._products.outputs)
-        )
+        left = Slots(symmetry, [(product.left, channels) for product in products])
+        right = Slots(symmetry, [(product.right, channels) for product in products])
+        outputs = Slots(symmetry, [(field, channels) for product in products for field in product.outputs])
+        self._sizes = left.rep.size + right.rep.size, outputs.rep.size
+        results = iter(outputs.rows)
+        terms = [
+            Term(product, left_rows, left.rep.size + right_rows, [next(results) for _ in product.outputs], _GAIN)
+            for product, left_rows, right_rows in zip(products, left.rows, right.rows)
+        ]
+        self._products = Products(ProductPlan(terms, self._sizes[::-1]), self.constant)
+        self._fingerprint = fingerprint(products)
         options: dict[str, Any] = {"storage": storage, "init": init, "device": device, "dtype": dtype}
-        self.left = EquivLinear(self.a_rep, self._left.rep, bias=False, **options)
-        self.right = EquivLinear(self.b_rep, self._right.rep, bias=False, **options)
-        self.out = EquivLinear(self._outputs.rep, self.out_rep, bias, allow_dead_outputs=True, **options)
+        self.left = EquivLinear(self.a_rep, left.rep, bias=False, **options)
+        self.right = EquivLinear(self.b_rep, right.rep, bias=False, **options)
+        self.out = EquivLinear(outputs.rep, self.out_rep, bias, allow_dead_outputs=True, **options)
         warn_of_missing_irreps(self.out)
 
     @property
@@ -85,15 +96,18 @@ class EquivBilinear(EquivModule):
         return self.a_rep, self.b_rep
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        check_input(self, a, self.a_rep, "a first input")
-        check_input(self, b, self.b_rep, "a second input")
+        self.check_input(a, self.a_rep, "a first input")
+        self.check_input(b, self.b_rep, "a second input")
         left, right = self.left(a), self.right(b)
         like = torch.broadcast_tensors(left[..., :1], right[..., :1])[0]
-        left, right = (x.expand(shape_with(like, -1)) for x in (left, right))
-        return self.out(self._outputs.merge(self._products(self._left.split(left), self._right.split(right)), like))
+        operands = torch.cat([x.expand(shape_with(like, -1)) for x in (left, right)], -1)
+        return self.out(by_samples(self._multiply, operands, self._sizes, self._sizes[0]))
+
+    def _multiply(self, operands: Tensor) -> Tensor:
+        return transposed(self._products(transposed(operands))[0])
 
     def fingerprint(self) -> list[float]:
-        return super().fingerprint() + self._products.fingerprint
+        return super().fingerprint() + self._fingerprint
 
 
 def _factors(rep: Representation) -> list[Factor]:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..basis.layout import Frame, Layout, Side
+from ..plans.coefficients import CoefficientLayout, DecomposedRun, Side
 from ..symmetry.matrices import Array, gaussian, listed
 from ..symmetry.products import MAX_TABLE_ROWS
 from .gated import GatedProducts
@@ -27,20 +27,20 @@ def _warn(message: str) -> None:
     warnings.warn(message, DeadOutputWarning, stacklevel=4)  # The line that builds the model.
 
 
-def _coordinates(frames: Sequence[Frame]) -> str:
-    return listed(np.concatenate([frame.coordinates.ravel() for frame in frames]))
+def _coordinates(runs: Sequence[DecomposedRun]) -> str:
+    return listed(np.concatenate([run.coordinates.ravel() for run in runs]))
 
 
-def _unshared(layout: Layout, side: Side) -> tuple[list[Frame], int]:
+def _unshared(layout: CoefficientLayout, side: Side) -> tuple[list[DecomposedRun], int]:
     """The runs of one side that hold an irrep which the other lacks, and how many dimensions those irreps fill."""
-    frames = [frame for frame in side.frames if layout.reached(frame) < frame.field_size]
-    return frames, sum(frame.copies * (frame.field_size - layout.reached(frame)) for frame in frames)
+    runs = [run for run in side.runs if layout.reached(run) < run.field_size]
+    return runs, sum(run.copies * (run.field_size - layout.reached(run)) for run in runs)
 
 
 def warn_of_unreached_outputs(layer: StoredMap, name: str) -> None:
     """Output fields that share no irrep with the layer's input."""
     layout = layer.basis.layout
-    if dead := [frame for frame in layout.target.frames if not layout.reached(frame)]:
+    if dead := [run for run in layout.out_side.runs if not layout.reached(run)]:
         _warn(
             f"Outputs {_coordinates(dead)} of {name} share no irrep with the input, so no equivariant linear map "
             "reaches them and they are dead. EquivMLP and EquivBilinear reach more."
@@ -50,7 +50,7 @@ def warn_of_unreached_outputs(layer: StoredMap, name: str) -> None:
 def warn_of_missing_irreps(last: StoredMap) -> None:
     """For the last layer of a model, which should reach all of each output field."""
     layout = last.basis.layout
-    partly, missing = _unshared(layout, layout.target)
+    partly, missing = _unshared(layout, layout.out_side)
     if missing:
         _warn(
             f"Outputs {_coordinates(partly)} lack irreps, so {missing} of the {last.out_rep.size} dimensions of the "
@@ -75,7 +75,7 @@ def warn_of_missing_copies(last: StoredMap) -> None:
 def warn_of_ignored_inputs(first: StoredMap) -> None:
     """For the first layer of a model, which should see all of each input field."""
     layout = first.basis.layout
-    partly, ignored = _unshared(layout, layout.source)
+    partly, ignored = _unshared(layout, layout.in_side)
     if ignored:
         _warn(
             f"Inputs {_coordinates(partly)} of {first.in_rep} are ignored, in {ignored} dimensions: the first hidden "
@@ -93,7 +93,7 @@ def warn_of_vanishing_outputs(hidden: nn.Sequential, last: StoredMap, gain: floa
         vanishes &= np.square(outputs).mean(0) < 1
     is_gated = any(isinstance(layer, GatedProducts) for layer in hidden)
     layout = last.basis.layout
-    fields = [frame.coordinates for frame in layout.target.frames if layout.reached(frame)]
+    fields = [run.coordinates for run in layout.out_side.runs if layout.reached(run)]
     if dead := [i for index in fields for i in index[vanishes[index].all(1)].ravel()]:
         _warn(
             f"Outputs {listed(np.array(dead))} of {last.out_rep} are dead: they are zero for every input. Either the "
@@ -110,11 +110,11 @@ def _lost_dimensions(first: StoredMap, last: StoredMap, outputs: Array) -> int:
     """How many copies of the irreps that only products give are missing from the outputs, in dimensions."""
     layout, lost = last.basis.layout, 0
     for irrep_id, block in layout.blocks.items():
-        if irrep_id not in first.basis.layout.source.irreps and not block.irrep.is_trivial:
-            copies = layout.target.copies_of(irrep_id, outputs)  # (samples, multiplicity, irrep size)
+        if irrep_id not in first.basis.layout.in_side.irreps and not block.irrep.is_trivial:
+            copies = layout.out_side.copies_of(irrep_id, outputs)  # (samples, multiplicity, irrep size)
             strengths = np.linalg.svd(copies.swapaxes(1, 2).reshape(-1, block.shape[0]), compute_uv=False)
             # Gates make any number of copies, each fainter than the last, so only a few are asked for.
-            wanted = min(block.shape[0], last.basis.layout.source.multiplicity(irrep_id), _COPIES_CHECKED)
+            wanted = min(block.shape[0], last.basis.layout.in_side.multiplicity(irrep_id), _COPIES_CHECKED)
             found = int((strengths > max(_NOISE * strengths[0], (len(copies) * block.irrep.size) ** 0.5)).sum())
             lost += (block.shape[0] - found) * block.irrep.size if found < wanted else 0
     return lost

@@ -2,12 +2,13 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from ..basis.constants import Device
+from ..functional.constants import Device
+from ..functional.packing import Step, transposed
+from ..functional.sparse import SparseBasis
+from ..plans.rows import per_field
 from ..symmetry import RepresentationLike
-from .fieldwise import Runs
-from .module import EquivModule, check_input
+from .module import EquivModule
 
 
 class EquivDropout(EquivModule):
@@ -32,14 +33,32 @@ class EquivDropout(EquivModule):
     ) -> None:
         super().__init__(rep, rep, device, dtype)
         self.p = check_probability(p)
-        self._runs = Runs(self.in_rep, self.constant)
+        self._fields = SparseBasis.of(per_field(self.in_rep), self.constant)
 
     def forward(self, input: Tensor) -> Tensor:
-        check_input(self, input, self.in_rep)
+        self.check_input(input)
         if not self.training or self.p == 0:
             return input
-        runs = self._runs.split(input)
-        return self._runs.merge([run * F.dropout(run.new_ones((*run.shape[:-1], 1)), self.p) for run in runs])
+        return input * transposed(self._fields.matrix(self._draw(input))).view(input.shape)
+
+    def packed_step(self, x: Tensor) -> Step:
+        if not self.training or self.p == 0:
+            return lambda packed: packed
+        # The whole batch is drawn now, so that a random state gives the same result however it is sliced.
+        remaining = self._draw(x)
+
+        def step(packed: Tensor) -> Tensor:
+            nonlocal remaining
+            factors, remaining = remaining[:, : packed.shape[1]], remaining[:, packed.shape[1] :]
+            return packed * self._fields.matrix(factors.type_as(packed))
+
+        return step
+
+    def _draw(self, x: Tensor) -> Tensor:
+        """The factor of each field, `(fields, batch)`, for a batch `(..., any size)`."""
+        # Several times as fast on the CPU as `bernoulli_`.
+        uniform = torch.rand(self._fields.dim, x.numel() // x.shape[-1], device=x.device, dtype=torch.float32)
+        return (uniform >= self.p).to(x.dtype) * (1 / (1 - self.p) if self.p < 1 else 0.0)
 
     def extra_repr(self) -> str:
         return f"{self.in_rep}, p={self.p}"

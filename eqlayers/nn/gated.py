@@ -1,32 +1,27 @@
-"""The hidden nonlinearity for fields that are not permutations: gates, dot products and tensor products."""
+"""The hidden nonlinearity for fields that are not permutations."""
 
 from dataclasses import asdict
 
 import torch
 from torch import Tensor
 
-from ..basis.constants import Device
+from ..functional.constants import Device
+from ..functional.gate import Gate
+from ..functional.lazy import Lazy
+from ..functional.packing import Step, by_samples, transposed
 from ..functional.pointwise import Activation, gate_moment, pointwise, second_moment
-from ..functional.squares import squared_norms
+from ..plans.cost import PRICES
 from ..plans.gains import Gains, choose_gains
 from ..plans.hidden import HiddenLayer
+from ..plans.products import Slots, fingerprint
 from ..weights import records
-from .channels import ChannelProducts, Slots, site_dot, site_scale
-from .module import EquivModule, check_input
+from .module import EquivModule
 
 
 class GatedProducts(EquivModule):
     """Takes its operands from the linear layer before it, and gives the next one a choice of results.
 
-    A permutation field passes through the activation. Any other field `v` comes with a partner `w` and a scalar `s`
-    for each site. Further operands `a` and `b` come in pairs. With the names of `Gains`, the results are
-
-        z = s + dots * v·(d w)
-        activation(z),   fields * v * sigmoid(slope * d z),   products * (d a) ⊗ b
-
-    The damping `d` is one invariant number for each sample. While the root mean square `r` of the input is below the
-    bound, it is near one, so that polynomials are easy to fit. Then it turns smoothly into `1 / r`. So the results of
-    a large input are those of a standard one, scaled up, where undamped products would square it at each layer.
+    `functional/gate.py` has the formula.
 
     Args:
         layer: The fields and the products.
@@ -47,41 +42,38 @@ class GatedProducts(EquivModule):
         self.layer, self.depth = layer, depth
         self.activation = pointwise(activation, device, dtype)
         self.activation_moment = second_moment(pointwise(activation))
-        self._inputs, self._outputs = inputs, outputs
-        self._counts = (len(layer.plain), len(layer.gated), len(layer.products))
-        self._shapes = [(factor.sites.size, factor.field.size) for factor, _ in layer.gated]
-        self._products = ChannelProducts(layer.products, 1.0, self.constant)
+        self._slots, self._sizes = (inputs, outputs), (inputs.rep.size, outputs.rep.size)
         self.gains = choose_gains(layer, depth, self.activation_moment, gate_moment)
 
-    def forward(self, input: Tensor) -> Tensor:
-        check_input(self, input, self.in_rep)
-        gains, (plain, gated, products) = self.gains, self._counts
-        slots = iter(self._inputs.split(input))  # Each is (field size, batch, copies).
-        values, fields, partners, scalars, left, right = (
-            [next(slots) for _ in range(count)] for count in (plain, gated, gated, gated, products, products)
-        )
-        damping = self._damping(input)
-        slope, scaled = gains.slope * damping, []
-        for k, (sites, size) in enumerate(self._shapes):
-            z = scalars[k] + site_dot(fields[k], partners[k] * (gains.dots[k] * damping), sites, size)
-            gate = (z * slope).sigmoid()
-            values.append(z)
-            scaled.append(site_scale(gate * gains.fields[k], fields[k], sites, size))
-        activated = [self.activation(value) for value in values]
-        # The gain goes onto an operand, so that a product does not overflow before it is made small.
-        factor = gains.products * damping
-        results = self._products([a * factor for a in left], right)
-        return self._outputs.merge(activated + scaled + results, input)
+    @property
+    def gains(self) -> Gains:
+        return self._gains
 
-    def _damping(self, input: Tensor) -> Tensor:
-        """`(batch, 1)`."""
-        rows, bound = self.widened(input).reshape(-1, self.in_rep.size), self.gains.bound
-        excess = squared_norms(rows) / (self.in_rep.size * bound**2)  # (r / bound) ** 2
-        knee = (excess + (1 + excess).reciprocal()).rsqrt()  # From 1 to bound / r, with a flat start.
-        return (knee * (1 / bound + (1 - 1 / bound) * knee * knee)).type_as(input)
+    @gains.setter
+    def gains(self, gains: Gains) -> None:
+        self._gains = gains
+        self._gate = Lazy(Gate, self.layer, gains, *self._slots, self.constant, shape=self._sizes)
+
+    def forward(self, input: Tensor) -> Tensor:
+        self.check_input(input)
+        return by_samples(self._on_samples, input, self._sizes, max(self._sizes))
+
+    def _on_samples(self, samples: Tensor) -> Tensor:
+        return transposed(self._on_packed(transposed(samples)))
+
+    def _on_packed(self, x: Tensor) -> Tensor:
+        return self._gate.get().apply(self.activation, self.widened(x), x)
+
+    def packed_step(self, x: Tensor) -> Step:
+        return self._on_packed
+
+    def packed_saving(self, batch: int, hardware: str) -> float:
+        """Its two transpositions, in both passes."""
+        price = PRICES[hardware]
+        return 4 * price.calls + batch * sum(self._sizes) * price.features
 
     def fingerprint(self) -> list[float]:
-        return super().fingerprint() + self._products.fingerprint
+        return super().fingerprint() + fingerprint([product for product, _ in self.layer.products])
 
     def architecture(self) -> records.Record:
         return {"gains": asdict(self.gains)}

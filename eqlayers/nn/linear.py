@@ -1,12 +1,14 @@
 """The equivariant linear layer."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
-from ..basis.constants import Device
+from ..functional.constants import Device
+from ..functional.packing import Step
 from ..symmetry import RepresentationLike
 from .dead import warn_of_unreached_outputs
-from .module import check_input
 from .stored_map import StoredMap
 
 
@@ -66,8 +68,15 @@ class EquivLinear(StoredMap):
             bias.zero_()
 
     def forward(self, input: Tensor) -> Tensor:
-        check_input(self, input, self.in_rep)
-        return self.basis.linear(input, *self.operands())
+        self.check_input(input)
+        return self.basis.affine(input, *self.operands())
+
+    def packed_step(self, x: Tensor, packs: bool = False, unpacks: bool = False) -> Step:
+        """At the ends of a chain, it `packs` the input or `unpacks` the output itself."""
+        return partial(self.basis.block_product.get(), *self.operands(), packs=packs, unpacks=unpacks)
+
+    def packed_saving(self, batch: int, hardware: str) -> float:
+        return self.basis.block_saving(batch, hardware, is_packed=True)
 
     def extra_repr(self) -> str:
         return f"{self._symmetry_name()}, bias={self.stored()[1] is not None}, storage={self.storage!r}"

@@ -1,31 +1,42 @@
-"""What all layers share: their representations, and a check of their input."""
+"""The base class of all layers."""
 
 import torch
 from torch import Tensor
 
-from ..basis.constants import Device, NotFloatingError
+from ..functional.constants import Device, NotFloatingError
+from ..functional.packing import Step
 from ..symmetry import Representation, RepresentationLike, as_representation
 from ..symmetry.representation import check_same_group
 from ..weights import records
 from ..weights.checkpointed import Checkpointed
 
 
-def check_input(module: torch.nn.Module, x: Tensor, rep: Representation, name: str = "input") -> None:
-    """Refuse all but a floating-point tensor `(..., rep.size)`."""
-    if not isinstance(x, Tensor):
-        if not isinstance(x, torch.fx.Proxy):
-            raise TypeError(f"{type(module).__name__} expects {name} as a plain torch.Tensor, got {type(x).__name__}.")
-    elif x.dim() == 0 or x.shape[-1] != rep.size:
-        raise ValueError(
-            f"{type(module).__name__} expects {name} of width {rep.size} on the last axis, for {rep}; "
-            f"got shape {tuple(x.shape)}."
-        )
-    elif not x.dtype.is_floating_point:
-        raise NotFloatingError(f"{type(module).__name__} expects {name}", x.dtype)
-
-
 class EquivModule(Checkpointed):
-    """A module `f` with `f(x @ in_rep(g).T) == f(x) @ out_rep(g).T`."""
+    """The base class of every layer, and of your own: a module `f` with `f(x @ in_rep(g).T) == f(x) @ out_rep(g).T`.
+
+    A subclass passes its representations here and writes `forward`. Then the checker and the report know how it
+    transforms, `freeze` turns it into plain torch, and it refuses a checkpoint of another symmetry. Keeping
+    `forward` equivariant is the subclass's own job, which `assert_equivariant` tests.
+
+    Args:
+        in_rep: How the input transforms.
+        out_rep: How the output transforms.
+
+    Attributes:
+        constant: `self.constant(array)` holds a NumPy array that follows the module's device and dtype without
+            losing precision, and stays out of its `state_dict`. In `forward`, its `.like(x)` is the tensor.
+
+    Examples:
+        >>> import eqlayers as eq
+        >>> class Shrink(eq.EquivModule):
+        ...     def __init__(self, rep):
+        ...         super().__init__(rep, rep)
+        ...
+        ...     def forward(self, x):
+        ...         self.check_input(x)
+        ...         return x / (1 + x.square().sum(-1, keepdim=True))
+        >>> eq.assert_equivariant(Shrink(eq.groups.orthogonal(3).standard_representation))
+    """
 
     def __init__(
         self,
@@ -46,13 +57,49 @@ class EquivModule(Checkpointed):
         """How each of the leading arguments of `forward` transforms."""
         return (self.in_rep,)
 
+    def check_input(self, x: Tensor, rep: Representation | None = None, name: str = "input") -> None:
+        """Refuse all but a floating-point tensor `(..., rep.size)`. By default, `rep` is `in_rep`."""
+        rep = self.in_rep if rep is None else rep
+        if not isinstance(x, Tensor):
+            if not isinstance(x, torch.fx.Proxy):
+                raise TypeError(
+                    f"{type(self).__name__} expects {name} as a plain torch.Tensor, got {type(x).__name__}."
+                )
+        elif x.dim() == 0 or x.shape[-1] != rep.size:
+            raise ValueError(
+                f"{type(self).__name__} expects {name} of width {rep.size} on the last axis, for {rep}; "
+                f"got shape {tuple(x.shape)}."
+            )
+        elif not x.dtype.is_floating_point:
+            raise NotFloatingError(f"{type(self).__name__} expects {name}", x.dtype)
+
     def new_parameter(self, *shape: int) -> torch.nn.Parameter:
+        """A parameter on the module's device and in its dtype, whose values are yet to be set."""
         return torch.nn.Parameter(self._template.new_empty(shape))
 
     def widened(self, x: Tensor) -> Tensor:
         """`x` in at least float32, where its squares do not overflow."""
         dtype = self._template.dtype if isinstance(x, torch.fx.Proxy) else x.dtype
         return x.float() if dtype.itemsize < 4 else x
+
+    # A layer whose own class defines `packed_step` can be a step of a chain; see `chain.py`.
+
+    def packed_step(self, x: Tensor) -> Step:
+        """`forward` for packed features, with its parameters bound. It is called on each slice of the batch in turn.
+
+        Args:
+            x: The whole input of the chain.
+        """
+        raise NotImplementedError
+
+    def packed_saving(self, batch: int, hardware: str) -> float:
+        """How many microseconds the step is expected to save over a call."""
+        return 0.0
+
+    @property
+    def needs_whole_batch(self) -> bool:
+        """Whether slices of the batch would give another result."""
+        return False
 
     def fingerprint(self) -> list[float]:
         return [number for rep in (*self.input_reps, self.out_rep) for number in records.fingerprint(rep)]

@@ -1,17 +1,21 @@
 """Layer norm and RMS norm. Like every norm here, they scale whole fields and shift along invariant vectors only."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..basis.constants import Device
-from ..basis.coordinates import Grouping
-from ..basis.invariants import invariant_vectors
+from ..functional.constants import Device
+from ..functional.grouping import Grouping
+from ..functional.norms import Centring, SampleNorm
+from ..functional.packing import PACKED, USER, Step, along, by_samples
+from ..functional.sparse import SparseBasis
+from ..plans.rows import invariant_vectors, per_field
 from ..symmetry import RepresentationLike
 from ..weights.records import Record
-from .fieldwise import per_field
-from .module import EquivModule, check_input
+from .module import EquivModule
 
 
 class Norm(EquivModule):
@@ -24,8 +28,8 @@ class Norm(EquivModule):
         self, rep: RepresentationLike, scale: bool, shift: bool, device: Device, dtype: torch.dtype | None
     ) -> None:
         super().__init__(rep, rep, device, dtype)
-        self._fields = per_field(self.in_rep, self.constant)
-        self._invariants = invariant_vectors(self.in_rep, self.constant)
+        self._fields = SparseBasis.of(per_field(self.in_rep), self.constant)
+        self._invariants = SparseBasis.of(invariant_vectors(self.in_rep), self.constant)
         shift = scale and shift and self._invariants.dim > 0
         self.register_parameter("weight", self.new_parameter(self._fields.dim) if scale else None)
         self.register_parameter("bias", self.new_parameter(self._invariants.dim) if shift else None)
@@ -86,23 +90,35 @@ class EquivLayerNorm(Norm):
             pool[run.index], centred[run.index] = number, is_centred
         members = [np.flatnonzero(pool == number) for number in np.unique(pool)]
         self._grouping = Grouping(members, self.constant)
-        self._centred = [(self.constant(centred[index]), int(centred[index].sum())) for index in members]
+        self._masks = [self.constant(centred[index]) for index in members]
+        self._norms = {
+            dim: [SampleNorm(dim, len(index), Centring.of(centred[index])) for index in members]
+            for dim in (USER, PACKED)
+        }
+        self._is_torchs = len(members) == 1 and all(self.is_centred)
 
     def forward(self, input: Tensor) -> Tensor:
-        check_input(self, input, self.in_rep)
-        weight, bias = self._affine()
-        if all(self.is_centred) and len(self._centred) == 1:
-            return F.layer_norm(input, (self.in_rep.size,), weight, bias, self.eps)
-        pools = []
-        for x, (mask, count) in zip(self._grouping.split(input), self._centred):
-            x = self.widened(x)
-            if count:
-                x = torch.addcmul(x, (x * mask.like(x)).sum(-1, keepdim=True), mask.like(x), value=-1 / count)
-            pools.append(x * ((x * x).mean(-1, keepdim=True) + self.eps).rsqrt())
-        x = self._grouping.merge(pools).type_as(input)
-        if weight is None:
-            return x
-        return x * weight if bias is None else torch.addcmul(bias, x, weight)
+        self.check_input(input)
+        size = self.in_rep.size
+        if self._is_torchs:
+            return F.layer_norm(input, (size,), *self._affine(), self.eps)
+        return by_samples(partial(self._normalize, USER, *self._affine()), input, (size, size), None)
+
+    def packed_step(self, x: Tensor) -> Step:
+        return partial(self._normalize, PACKED, *self._affine())
+
+    def _normalize(self, dim: int, weight: Tensor | None, bias: Tensor | None, features: Tensor) -> Tensor:
+        x = self.widened(features)
+        norms, eps = self._norms[dim], x.new_full((), self.eps)
+        masks = [mask.like(x) for mask in self._masks]
+        if len(norms) == 1:
+            return norms[0](x, eps, masks[0], weight, bias)[0].type_as(features)
+        pools = [
+            norm(pool, eps, mask, None, None)[0] for norm, pool, mask in zip(norms, self._grouping.split(x, dim), masks)
+        ]
+        y = self._grouping.merge(pools, dim)
+        y = y if weight is None else y * along(weight, dim)
+        return (y if bias is None else y + along(bias, dim)).type_as(features)
 
 
 class EquivRMSNorm(Norm):
@@ -123,7 +139,18 @@ class EquivRMSNorm(Norm):
     ) -> None:
         super().__init__(rep, elementwise_affine, False, device, dtype)
         self.eps, self.elementwise_affine = eps, elementwise_affine
+        self._packed_norm = SampleNorm(PACKED, self.in_rep.size, None)
 
     def forward(self, input: Tensor) -> Tensor:
-        check_input(self, input, self.in_rep)
+        self.check_input(input)
         return F.rms_norm(input, (self.in_rep.size,), self._affine()[0], self.eps)
+
+    def packed_step(self, x: Tensor) -> Step:
+        return partial(self._normalize_packed, self._affine()[0])
+
+    def _normalize_packed(self, weight: Tensor | None, features: Tensor) -> Tensor:
+        x = self.widened(features)
+        eps = (
+            torch.finfo(x.dtype if isinstance(x, Tensor) else torch.float32).eps if self.eps is None else self.eps
+        )  # As in torch.
+        return self._packed_norm(x, x.new_full((), eps), None, weight, None)[0].type_as(features)

@@ -3,12 +3,11 @@
 import torch
 from torch import Tensor
 
-from ..basis.constants import Device
-from ..basis.coordinates import Grouping
+from ..functional.constants import Device
+from ..functional.grouping import Grouping
 from ..symmetry import RepresentationLike, as_representation
 from ..symmetry.irreps import stacked
-from .fieldwise import Runs
-from .module import EquivModule, check_input
+from .module import EquivModule
 
 
 class InvariantPool(EquivModule):
@@ -41,15 +40,18 @@ class InvariantPool(EquivModule):
         scalars = sum(output.size for output in outputs) * rep.symmetry.trivial_representation
         super().__init__(rep, scalars, device, dtype)
         self.eps = eps
-        self._runs, self._outputs = Runs(rep, self.constant), Grouping(outputs, self.constant)
+        self._shapes = [run.index.shape for run in rep.runs]
+        self._runs = Grouping([run.index for run in rep.runs], self.constant)
+        self._outputs = Grouping(outputs, self.constant)
         self._means = [self.constant(f.invariants / f.size) if f.invariants.size else None for f in rep.fields]
         self._bases = [self.constant(stacked(parts)) if parts else None for parts in moving]
         self._sizes = [[part.size for part in parts] for parts in moving]
 
     def forward(self, input: Tensor) -> Tensor:
-        check_input(self, input, self.in_rep)
+        self.check_input(input)
         results = []
-        for run, means, basis, sizes in zip(self._runs.split(input), self._means, self._bases, self._sizes):
+        runs = [run.unflatten(-1, shape) for run, shape in zip(self._runs.split(input), self._shapes)]
+        for run, means, basis, sizes in zip(runs, self._means, self._bases, self._sizes):
             features = [] if means is None else [run @ means.like(run)]
             if basis is not None:
                 parts = (run @ basis.like(run)).split(sizes, -1)

@@ -4,11 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..basis.constants import Device
-from ..basis.invariants import invariant_vectors
+from ..functional.constants import Device
+from ..functional.sparse import SparseBasis
+from ..plans.rows import invariant_vectors
 from ..symmetry import RepresentationLike
 from ..symmetry.matrices import read_count
-from .module import EquivModule, check_input
+from .module import EquivModule
 
 
 class EquivPositionalEmbedding(EquivModule):
@@ -33,7 +34,7 @@ class EquivPositionalEmbedding(EquivModule):
     ) -> None:
         super().__init__(rep, rep, device, dtype)
         self.max_len, self.batch_first = read_count(max_len, "max_len"), batch_first
-        self._invariants = invariant_vectors(self.in_rep, self.constant)
+        self._invariants = SparseBasis.of(invariant_vectors(self.in_rep), self.constant)
         if not self._invariants.dim:
             raise ValueError(f"{self.in_rep} has no invariant vector to add. Add scalars, or use rotary positions.")
         self.weight = self.new_parameter(self.max_len, self._invariants.dim)
@@ -95,7 +96,7 @@ class EquivRotaryEmbedding(EquivModule):
 
 def _tokens_before_features(module: EquivModule, x: Tensor, max_len: int | None = None) -> Tensor:
     """The input as `(..., tokens, width)`, checked."""
-    check_input(module, x, module.in_rep)
+    module.check_input(x)
     axis = -2 if module.batch_first else 0
     if not isinstance(x, torch.fx.Proxy) and (x.dim() < 2 or (max_len is not None and x.shape[axis] > max_len)):
         shape = "(..., tokens, width)" if module.batch_first else "(tokens, ..., width)"

@@ -3,16 +3,15 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from .._torch import is_sharded
 from ..basis import GroupHomomorphismBasis, saved
-from ..basis.constants import Device
-from ..basis.invariants import invariant_vectors
-from ..basis.precision import at_full_precision
+from ..functional.constants import Device
+from ..functional.precision import at_full_precision
 from ..symmetry import RepresentationLike
 from ..weights.checkpointed import State
 from ..weights.computed import computed, is_written_back
@@ -54,7 +53,7 @@ class StoredMap(EquivModule):
         super().__init__(in_rep, out_rep, device, dtype)
         self.basis = GroupHomomorphismBasis(self.in_rep, self.out_rep, device=device, dtype=dtype)
         self._pieces = Pieces()
-        self._invariants = invariant_vectors(self.out_rep, self.constant)
+        self._invariants = self.basis.invariants
         dense = check_storage(storage) == "dense"
         weight = self.new_parameter(*((self.out_rep.size, self.in_rep.size) if dense else (self.basis.dim,)))
         offset = self.new_parameter(self.out_rep.size if dense else self._invariants.dim)
@@ -70,14 +69,14 @@ class StoredMap(EquivModule):
 
     def stored(self) -> tuple[Tensor, Tensor | None]:
         """The two parameters, or the plain tensors that `DataParallel` or tensordict has put in their place."""
-        weight, bias = (
-            self._parameters[name] if name in self._parameters else self.__dict__[name]
-            for name in PARAMETER_NAMES[self.storage]
-        )
-        return cast(Tensor, weight), bias
+        weight, bias = PARAMETER_NAMES[self.storage]
+        held: dict[str, Any] = self._parameters
+        if weight not in held or bias not in held:
+            held = self.__dict__ | held
+        return held[weight], held[bias]
 
     def operands(self) -> tuple[Tensor, Tensor | None]:
-        """The coefficients and the bias vector to compute with, which are equivariant whatever is stored."""
+        """The coefficients of the weight and of the bias to compute with, which are equivariant whatever is stored."""
         weight, bias = self.stored()
         if not torch.compiler.is_compiling():
             self._pieces.forget()  # The writing is over, and they are as large as the matrix.
@@ -85,7 +84,7 @@ class StoredMap(EquivModule):
             if is_sharded(self):
                 raise RuntimeError(SHARDED)
             weight, bias = self._in_storage("coefficients", weight, bias)
-        return weight, None if bias is None else self._invariants.expand(bias)
+        return weight, bias
 
     @property
     def weight(self) -> Tensor:
@@ -155,6 +154,7 @@ class StoredMap(EquivModule):
             return
         converted = {} if converted is None else converted
         coefficients, bias = self.operands()
+        bias = None if bias is None else self._invariants.expand(bias)
         parameters: list[Any] = []
         for old, value in zip(self.stored(), self._in_storage(storage, self.basis(coefficients), bias)):
             if old is not None and value is not None:
@@ -172,48 +172,52 @@ class StoredMap(EquivModule):
         return self.storage == "dense" or saved.same_basis(record["basis"], self._record["basis"])
 
     def adapt(self, state: State, prefix: str, record: Record | None) -> None:
-        """Convert entries of the other storage or of another change of basis, and project dense ones."""
-        names = PARAMETER_NAMES[self.storage]
-        if prefix + "coefficients" in state:
-            if self.storage == "coefficients" and (record is None or self.means_the_same(record)):
-                return
-            if record is None:
-                raise RuntimeError(f"{prefix}coefficients need the entry {prefix}{KEY} to become a matrix.")
-            coefficients, offset = (self._popped(state, prefix + name) for name in PARAMETER_NAMES["coefficients"])
-            assert coefficients is not None
-            weight = saved.saved_matrix(record["basis"], coefficients).to(coefficients)
-            values = self._in_storage(self.storage, weight, None if offset is None else self._invariants.expand(offset))
-            state.update({prefix + name: value for name, value in zip(names, values) if value is not None})
-            return
-        self._adapt_dense(state, prefix)
+        """Make the entries of a checkpoint fit this layer. Whatever does not fit as it is goes by way of its matrix."""
+        if prefix + "coefficients" not in state:
+            self._adapt_dense(state, prefix)
+        elif self.storage == "dense" or not (record is None or self.means_the_same(record)):
+            self._adapt_coefficients(state, prefix, record)
+
+    def _adapt_coefficients(self, state: State, prefix: str, record: Record | None) -> None:
+        """For a dense layer, or for one whose change of basis came out differently."""
+        if record is None:
+            raise RuntimeError(f"{prefix}coefficients need the entry {prefix}{KEY} to become a matrix.")
+        coefficients = self._in_own_precision(state.pop(prefix + "coefficients"))
+        weight = saved.saved_matrix(record["basis"], coefficients).to(coefficients)
+        bias = state.pop(prefix + "bias_coefficients", None)
+        bias = None if bias is None else self._invariants.expand(self._in_own_precision(bias))
+        for name, value in zip(PARAMETER_NAMES[self.storage], self._in_storage(self.storage, weight, bias)):
+            if value is not None:
+                state[prefix + name] = value
 
     @torch.no_grad()
     def _adapt_dense(self, state: State, prefix: str) -> None:
         """Project the entries `weight` and `bias`. What is equivariant already stays as it is to the bit."""
         shapes = {"weight": (self.out_rep.size, self.in_rep.size), "bias": (self.out_rep.size,)}
-        reductions = {"weight": self.basis.projection_coefficients, "bias": self._reduce_bias}
-        changes = {}
-        for (dense_name, project), name in zip(self._projections().items(), PARAMETER_NAMES[self.storage]):
-            key = prefix + dense_name
-            # Anything else is left for torch to report.
-            fits = key in state and state[key].shape == shapes[dense_name] and not state[key].is_meta
-            if fits and (name == dense_name or prefix + name not in state):
-                value = cast(Tensor, self._popped(state, key))
-                projected = project(value)
-                changes[key] = distance_moved(value, projected)
-                value = projected if changes[key] else value
-                state[prefix + name] = value if name == dense_name else reductions[dense_name](value)
-        for key in [key for key, change in changes.items() if change > _NOTABLE_CHANGE][:1]:
-            warnings.warn(
-                f"{key} is not equivariant for {self._symmetry_name()}; loading its projection changed it by "
-                f"{changes[key]:.0%}. If it should have been equivariant, check the order of the fields.",
-                stacklevel=2,
-            )
+        to_coefficients = {"weight": self.basis.projection_coefficients, "bias": self._reduce_bias}
+        has_warned = False
+        for name, own_name in zip(PARAMETER_NAMES["dense"], PARAMETER_NAMES[self.storage]):
+            key, own_key = prefix + name, prefix + own_name
+            is_usable = key in state and state[key].shape == shapes[name] and not state[key].is_meta
+            is_surplus = own_key != key and own_key in state
+            if is_surplus or not is_usable:
+                continue  # torch reports it.
+            value = self._in_own_precision(state.pop(key))
+            projected = self._projections()[name](value)
+            if change := distance_moved(value, projected):
+                value = projected
+            state[own_key] = value if self.storage == "dense" else to_coefficients[name](value)
+            if change > _NOTABLE_CHANGE and not has_warned:
+                has_warned = True
+                warnings.warn(
+                    f"{key} is not equivariant for {self._symmetry_name()}; loading its projection changed it by "
+                    f"{change:.0%}. If it should have been equivariant, check the order of the fields.",
+                    stacklevel=2,
+                )
 
-    def _popped(self, state: State, key: str) -> Tensor | None:
-        """An entry, taken out, in at least this layer's precision."""
-        value = state.pop(key, None)
-        return None if value is None else value.to(torch.promote_types(value.dtype, self._template.dtype))
+    def _in_own_precision(self, entry: Tensor) -> Tensor:
+        """Or in the entry's, if that is higher."""
+        return entry.to(torch.promote_types(entry.dtype, self._template.dtype))
 
     def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
         if self._guard is not None:

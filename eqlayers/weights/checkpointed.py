@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .._torch import is_recorded
-from ..basis.constants import Device, ModuleWithConstants
+from ..functional.constants import Device, ModuleWithConstants
 from ..symmetry.matrices import Array
 from . import format_1, records
 from .records import KEY, Record

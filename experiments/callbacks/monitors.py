@@ -10,7 +10,7 @@ from lightning.fabric.utilities import move_data_to_device
 from torch import Tensor, nn
 
 import eqlayers as eq
-from eqlayers.checks import Reps, declared
+from eqlayers.tools.checks import Reps, declared
 
 from ..options import require_count
 from .signals import OVERALL, SignalProbe

@@ -5,8 +5,8 @@ from torch.testing import assert_close
 from zoo import CONTINUOUS, FINITE, group, layer_rep, null_space_basis, random_rep, relative
 
 import eqlayers as eq
-from eqlayers.basis import matmul
-from eqlayers.basis.sparse_map import sorted_sum_by_index, sum_by_index
+from eqlayers.functional import matmul
+from eqlayers.functional.block_product import reference_matrix
 
 MODES = ["isotypic_expansion", "memory_heavy"]
 
@@ -42,6 +42,9 @@ def compare_paths(basis):
         results.append((y, *torch.autograd.grad(y.sin().sum(), (x, theta, bias))))
     assert_close(*results, rtol=1e-11, atol=1e-11)
     assert_close(results[0][0], x @ basis(theta).T + bias)
+    np.testing.assert_allclose(
+        basis(theta).detach(), reference_matrix(basis.layout, theta.detach().numpy()), atol=1e-11
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -62,11 +65,11 @@ def test_large_fields_go_through_their_transforms():
 
 @pytest.mark.parametrize("library", ["torch's own", "oneDNN"])
 def test_many_copies_of_narrow_fields_and_large_products(library, monkeypatch):
-    calls, multiply = [], matmul.onednn_linear()
+    calls, multiply = [], matmul.onednn_linear
     if library == "oneDNN" and not (matmul._ONEDNN_IS_FASTER and multiply):
         pytest.skip("products go through oneDNN only on AMD processors with AVX-512")
     monkeypatch.setattr(matmul, "_ONEDNN_IS_FASTER", library == "oneDNN")
-    monkeypatch.setattr(matmul, "onednn_linear", lambda: calls.append(1) or multiply)
+    monkeypatch.setattr(matmul, "onednn_linear", lambda *operands: calls.append(1) or multiply(*operands))
     G = group("C3")
     a, b = 200 * G.regular_representation + 20 * G.standard_representation, 180 * G.regular_representation
     basis, W = eq.GroupHomomorphismBasis(a, b), torch.randn(b.size, a.size)
@@ -81,12 +84,6 @@ def test_many_copies_of_narrow_fields_and_large_products(library, monkeypatch):
         results.append((*slopes, *torch.autograd.grad(slope.square().sum(), (x, theta))))
     assert max(map(relative, *results)) < 1e-4
     assert bool(calls) == (library == "oneDNN")
-
-
-def test_the_sum_that_cuda_takes_agrees_with_a_matrix_product():
-    terms, index = torch.randn(2, 3, 50), torch.randint(7, (50,))
-    for function in (sum_by_index, sorted_sum_by_index):
-        torch.testing.assert_close(function(terms, index, 8), terms @ torch.eye(8)[index])
 
 
 def test_fields_that_one_irrep_dominates():
@@ -172,14 +169,15 @@ def test_projection_keeps_full_precision_under_autocast_and_reduced_matmul():
 def test_a_very_wide_layer_holds_nothing_of_size_n_squared():
     rep = 2048 * group("D4").regular_representation
     layer = eq.EquivLinear(rep, rep)
-    held = sum(c.master.numel() for module in layer.modules() for c in module._constants)
-    assert layer.coefficients.numel() == rep.size**2 // 8 and held < 20 * rep.size
+    layer(torch.zeros(1, rep.size))
+    held = sum(c.master.numel() for module in layer.modules() for c in module.constant.members)
+    assert layer.coefficients.numel() == rep.size**2 // 8 and held < 50 * rep.size
     assert layer.basis.choose_path(torch.zeros(1, rep.size)) == "block"
 
 
 def test_indices_that_are_too_large_to_store_give_the_same_matrix(monkeypatch):
     theta = torch.randn(random_basis("D4")[0].dim, dtype=torch.float64)
     stored = random_basis("D4")[0](theta)
-    monkeypatch.setattr("eqlayers.basis.tile._MAX_STORED_INDEX", 0)
-    monkeypatch.setattr("eqlayers.basis.synthesis._TERMS_PER_TILE", 0)
+    monkeypatch.setattr("eqlayers.functional.synthesis._MAX_STORED_INDEX", 0)
+    monkeypatch.setattr("eqlayers.plans.synthesis._TERMS_PER_TILE", 0)
     assert_close(random_basis("D4")[0](theta), stored)

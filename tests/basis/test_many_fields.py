@@ -7,7 +7,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from zoo import group, null_space_basis, random_rep, rotated
 
 import eqlayers as eq
-from eqlayers.basis import synthesis
 
 
 @pytest.mark.parametrize("name", ["C3", "Q8", "D5", "O3"])
@@ -15,7 +14,7 @@ def test_the_isotypic_synthesis_gives_coefficients_the_same_meaning(name, monkey
     G, rng = group(name), np.random.default_rng(0)
     in_rep, out_rep = 2 * random_rep(G, rng, 12), random_rep(G, rng, 20) + 3 * G.pseudoscalar_representation
     tiled = eq.GroupHomomorphismBasis(in_rep, out_rep, dtype=torch.float64)
-    monkeypatch.setattr(synthesis, "_MAX_TILES", 0)
+    monkeypatch.setattr("eqlayers.basis.homomorphism.choose_way", lambda layout, is_cpu: "isotypic")
     basis = eq.GroupHomomorphismBasis(in_rep, out_rep, dtype=torch.float64)
     coefficients = torch.randn(2, 3, basis.dim, dtype=torch.float64)
     torch.testing.assert_close(basis(coefficients), tiled(coefficients), rtol=0, atol=1e-12)
@@ -27,7 +26,7 @@ def test_the_isotypic_synthesis_gives_coefficients_the_same_meaning(name, monkey
 
 
 def test_sides_without_a_common_irrep(monkeypatch):
-    monkeypatch.setattr(synthesis, "_MAX_TILES", 0)
+    monkeypatch.setattr("eqlayers.basis.homomorphism.choose_way", lambda layout, is_cpu: "isotypic")
     basis = eq.GroupHomomorphismBasis(group("D4").standard_representation, group("D4").trivial_representation)
     assert basis(torch.zeros(3, 0)).shape == (3, 1, 2) and not basis.orthogonal_projection(torch.ones(1, 2)).any()
 

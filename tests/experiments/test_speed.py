@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -9,16 +10,17 @@ import torch
 import eqlayers as eq
 from eqlayers.experiments.cli import main
 from eqlayers.experiments.studies.speed import layer_contests as layers
-from eqlayers.experiments.studies.speed import setup_contests
+from eqlayers.experiments.studies.speed import model_contests, prices, setup_contests
 from eqlayers.experiments.studies.speed.suites import SUITES
 from eqlayers.experiments.studies.speed.timing import OURS, Setting, peak_megabytes
+from eqlayers.plans.cost import Work
 
 CPU = Setting(torch.device("cpu"), torch.float32)
 
 
 def test_the_study_writes_its_results(tmp_path):
     options = "study.suites=[random] study.random_cases=2 study.random_max_width=32 study.seconds=0 study.device=cpu"
-    main(["study=speed", *options.split(), "study.warm_heap=false", "logger=none", f"hydra.run.dir={tmp_path}"])
+    main(["study=speed", *options.split(), "logger=none", f"hydra.run.dir={tmp_path}"])
     table = pd.read_csv(tmp_path / "timings.csv")
     assert table.case.nunique() == 2 and {OURS, "torch"} <= set(table.rival)
     assert len(json.loads((tmp_path / "metrics.json").read_text())) == len(table)
@@ -29,10 +31,12 @@ def test_the_study_writes_its_results(tmp_path):
 def test_every_kind_of_contest_runs():
     contests = [
         layers.linear(CPU, "D4", 32, 4, from_escnn=True, train=False),
-        layers.spherical(CPU, 2, 4),
+        layers.spherical(CPU, [2, 2, 2], 4),
         *(layers.mlp(CPU, 16, 4, mode=mode) for mode in ("train", "frozen")),
         *(layers.attention(CPU, 64, 2, 3, whole_layer=whole) for whole in (False, True)),
-        *(layers.small_layer(CPU, kind, 22, "mixed") for kind in layers.SMALL_LAYERS),
+        *(layers.small_layer(CPU, kind, layers.representation("D4", 22, "mixed")) for kind in layers.SMALL_LAYERS),
+        *(model_contests.mlp(CPU, model_contests.quadruped(2), [16], 4, mode) for mode in ("train", "eval", "load")),
+        model_contests.encoder(CPU, model_contests.scalars_and_vectors(8, 8), 2, 3),
         layers.adam_step(CPU, "C2", 8, "dense"),
         setup_contests.construction(CPU, "D4", 16),
         *(setup_contests.basis_map(CPU, "D4", 16, direction) for direction in ("synthesis", "projection")),
@@ -56,3 +60,11 @@ def test_a_wrong_layer_is_not_timed():
 
 def test_peak_memory_counts_what_is_held_at_once():
     assert peak_megabytes(lambda: [torch.ones(2**18).sum() for _ in range(3)], CPU) == pytest.approx(1, abs=0.01)
+
+
+def test_the_fit_recovers_known_prices_and_beats_wrong_ones():
+    work = prices.measure(CPU, cases=12, max_width=128, seconds=0, seed=0).work
+    true = Work(4.0, 2e-3, 5e-3, 1e-3, 3e-5)
+    measured = prices.Measurements(work, work @ np.array(true))
+    assert prices.fit(measured) == pytest.approx(true)
+    assert prices.regrets(measured, true).max() == 1 < prices.regrets(measured, Work(weights=1)).max()

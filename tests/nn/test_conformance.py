@@ -12,7 +12,7 @@ import torch
 from torch.func import functional_call, grad, jacfwd, jacrev, vmap
 from torch.optim.swa_utils import AveragedModel
 from torch.testing import assert_close
-from zoo import MODULES, build, first, group, inputs_for, layer_rep, randomize, relative
+from zoo import MODULES, build, first, force_path, group, inputs_for, layer_rep, randomize, relative
 
 import eqlayers as eq
 
@@ -107,7 +107,7 @@ def test_compiles_as_one_graph_for_changing_batch_sizes(case, path):
 @pytest.mark.skipif(not shutil.which("g++"), reason="Inductor needs a C++ compiler")
 @pytest.mark.parametrize(("case", "name"), [("EquivMLP", "O3"), ("EquivTransformerEncoderLayer:dense", "regular")])
 def test_inductor_gives_the_eager_gradients_and_keeps_the_symmetry(case, name, monkeypatch):
-    monkeypatch.setattr(eq.GroupHomomorphismBasis, "choose_path", lambda self, x: "block")
+    force_path(monkeypatch, "block")
     torch.compiler.reset()
     module = randomize(build(case, layer_rep(name))).eval()
     compiled, inputs = torch.compile(module, fullgraph=True), inputs_for(module, 3, 5)

@@ -38,7 +38,7 @@ def test_the_suites_cover_every_public_module():
     public = {
         name for name in eq.__all__ if isinstance(c := getattr(eq, name), type) and issubclass(c, torch.nn.Module)
     }
-    assert public - {"GroupHomomorphismBasis"} == {case.partition(":")[0] for case in MODULES}
+    assert public - {"GroupHomomorphismBasis", "EquivModule"} == {case.partition(":")[0] for case in MODULES}
 
 
 def test_a_perturbed_layer_fails_the_same_check():

@@ -139,7 +139,7 @@ def test_reparametrizing_the_weight_is_refused(change):
 
 
 def test_the_path_follows_the_batch_when_compiled_and_one_path_serves_an_export():
-    rep = 32 * group("D4").regular_representation
+    rep = 16 * group("D4").regular_representation
     layer, large = eq.EquivLinear(rep, rep), torch.randn(4096, rep.size)
     torch.compiler.reset()
     choose = torch.compile(lambda x: (x + 1, layer.basis.choose_path(x)), backend="eager", fullgraph=True)

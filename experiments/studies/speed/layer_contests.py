@@ -1,7 +1,7 @@
 """Contests between layers. Each checks our output before anything is timed."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ import eqlayers as eq
 from . import peers
 from .timing import OURS, Contest, Job, Setting, inference, training_step
 
+EAGER = "eqlayers, not compiled"
 PATHS = FORMED, DENSE, BLOCK = "synthesize + F.linear", "dense path", "block path"
 
 
@@ -86,8 +87,8 @@ def linear(
         OURS: (checked(layer, x), None),
         "torch": (setting.place(nn.Linear(in_rep.size, out_rep.size)), None),
         FORMED: (layer, partial(_formed, layer)),
-        DENSE: (layer, partial(_by_path, layer, "dense")),
-        BLOCK: (layer, partial(_by_path, layer, "block")),
+        DENSE: (layer, partial(by_path, layer, "dense")),
+        BLOCK: (layer, partial(by_path, layer, "block")),
     }
     if compiled:
         torch.compiler.reset()
@@ -106,20 +107,20 @@ def _formed(layer: Any, x: Tensor) -> Tensor:
     return F.linear(x, layer.weight, layer.bias)
 
 
-def _by_path(layer: Any, path: str, x: Tensor) -> Tensor:
-    return layer.basis.linear(x, *layer.operands(), path=path)
+def by_path(layer: Any, path: str, x: Tensor) -> Tensor:
+    return layer.basis.affine(x, *layer.operands(), path=path)
 
 
-def spherical(setting: Setting, copies: int, batch: int = 256) -> Contest:
-    """SO(3), with so many copies each of l = 0, 1, 2, and no bias, which is e3nn's default."""
+def spherical(setting: Setting, copies: Sequence[int], batch: int = 256, target: float = 1.25) -> Contest:
+    """SO(3), with so many copies of l = 0, 1, 2, and no bias, which is e3nn's default."""
     group = peers.our_group("SO(3)")
     parts = [part for field in group.standard_representation.tensor_power(2).fields for part in field.parts]
-    rep = eq.direct_sum(copies * group.irrep_representation(part.irrep) for part in parts)
+    rep = eq.direct_sum(count * group.irrep_representation(part.irrep) for count, part in zip(copies, parts))
     x, layer = setting.randn(batch, rep.size), setting.place(eq.EquivLinear(rep, rep, bias=False))
     rivals = {OURS: checked(layer, x), "torch": nn.Linear(rep.size, rep.size, bias=False)}
-    rivals |= {"e3nn": peers.e3nn_linear(copies, len(parts))} if peers.has("e3nn") else {}
+    rivals |= {"e3nn": peers.e3nn_linear(copies)} if peers.has("e3nn") else {}
     jobs = {name: training_step(setting.place(module), x) for name, module in rivals.items()}
-    return Contest(jobs, flop_bound(layer), {"e3nn": 1.25})
+    return Contest(jobs, flop_bound(layer), {"e3nn": target})
 
 
 def plain_mlp(model: nn.Module) -> nn.Sequential:
@@ -145,15 +146,15 @@ def mlp(
         rivals[OURS] = eq.freeze(model)
     elif mode == "compiled":
         torch.compiler.reset()
-        rivals = {name: torch.compile(module, fullgraph=True) for name, module in rivals.items()}
+        rivals = {name: torch.compile(module, fullgraph=True) for name, module in rivals.items()} | {EAGER: model}
     elif mode == "train" and peers.has("symm_learning") and width <= 1024:
         theirs = peers.symm_sum(fields(peers.escnn_group("D4"), width, "regular"))
         rivals["symm_learning"] = setting.place(peers.load("symm_learning.models").eMLP(theirs, theirs, [width] * 3))
     job = inference if mode in ("eval", "frozen") else training_step
-    return Contest({n: job(m, x) for n, m in rivals.items()}, flop_bound(model), _against_torch(target), threads)
+    return Contest({n: job(m, x) for n, m in rivals.items()}, flop_bound(model), against_torch(target), threads)
 
 
-def _against_torch(target: float | None) -> Mapping[str, float]:
+def against_torch(target: float | None) -> Mapping[str, float]:
     return {"torch": target} if target else {}
 
 
@@ -180,7 +181,7 @@ def attention(
             rivals["symm_learning"] = peers.load("symm_learning.nn").eMultiheadAttention(theirs, 8)
     checked(setting.place(rivals[OURS]), x, call)
     jobs = {name: training_step(setting.place(m), x, call and partial(call, m)) for name, m in rivals.items()}
-    return Contest(jobs, flop_bound(rivals[OURS], shared=2 * tokens * width), _against_torch(target))
+    return Contest(jobs, flop_bound(rivals[OURS], shared=2 * tokens * width), against_torch(target))
 
 
 SMALL_LAYERS: dict[str, tuple[Callable[..., nn.Module], Callable[[int], nn.Module]]] = {
@@ -192,11 +193,12 @@ SMALL_LAYERS: dict[str, tuple[Callable[..., nn.Module], Callable[[int], nn.Modul
 }
 
 
-def small_layer(setting: Setting, kind: str, width: int, layout: str) -> Contest:
-    rep = representation("D4", width, layout)
-    x, (ours, plain) = setting.randn(256, rep.size), SMALL_LAYERS[kind]
+def small_layer(
+    setting: Setting, kind: str, rep: eq.Representation, batch: int = 256, target: float | None = None
+) -> Contest:
+    x, (ours, plain) = setting.randn(batch, rep.size), SMALL_LAYERS[kind]
     rivals = {OURS: checked(setting.place(ours(rep)), x), "torch": setting.place(plain(rep.size))}
-    return Contest({name: training_step(module, x) for name, module in rivals.items()})
+    return Contest({name: training_step(module, x) for name, module in rivals.items()}, targets=against_torch(target))
 
 
 def adam_step(setting: Setting, group: str, width: int, storage: str, target: float | None = None) -> Contest:
@@ -216,4 +218,4 @@ def adam_step(setting: Setting, group: str, width: int, storage: str, target: fl
 
     layer = checked(setting.place(eq.EquivLinear(rep, rep, storage=storage)), x)
     jobs = {OURS: job(layer), "torch": job(setting.place(nn.Linear(rep.size, rep.size)))}
-    return Contest(jobs, 1.0 if storage == "dense" else flop_bound(layer), _against_torch(target))
+    return Contest(jobs, 1.0 if storage == "dense" else flop_bound(layer), against_torch(target))

@@ -3,7 +3,7 @@
 import importlib.util
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -73,6 +73,6 @@ def linear_builders() -> dict[str, Callable[[list[Any], list[Any]], Rival]]:
     return {name: build for name, build in builders.items() if has(name)}
 
 
-def e3nn_linear(copies: int, degrees: int) -> nn.Module:
-    irreps = "+".join(f"{copies}x{degree}e" for degree in range(degrees))
+def e3nn_linear(copies: Sequence[int]) -> nn.Module:
+    irreps = "+".join(f"{count}x{degree}e" for degree, count in enumerate(copies))
     return load("e3nn.o3").Linear(irreps, irreps)

@@ -5,9 +5,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from . import layer_contests as layers
-from . import peers, setup_contests
+from . import model_contests, peers, setup_contests
 from .timing import Contest, Setting
 
 Cases = Iterator[tuple[str, Callable[[Setting], Contest]]]
@@ -28,13 +29,46 @@ def headline() -> Cases:
         ("octahedral", 1024, 5.5),
     ]:
         yield _linear(group, width, target=target)
-    yield "linear SO(3) 128 x (l=0,1,2)", partial(layers.spherical, copies=128)
+    yield "linear SO(3) 128 x (l=0,1,2)", partial(layers.spherical, copies=[128] * 3)
     yield "MLP D4 n=1024", partial(layers.mlp, width=1024, target=4)
     for name, whole in (("attention", False), ("encoder layer", True)):
         yield (
             f"{name} D4 n=512",
             partial(layers.attention, width=512, batch=16, tokens=64, whole_layer=whole, target=2.5),
         )
+
+
+def _policy(mirrors: int, batch: int, mode: str, target: float | None = None) -> tuple[str, Callable]:
+    ends = model_contests.quadruped(mirrors)
+    contest = partial(model_contests.mlp, ends=ends, hidden=[512, 256, 128], batch=batch, mode=mode, target=target)
+    return f"policy {'C2xC2' if mirrors == 2 else 'C2'} batch={batch} {mode}", contest
+
+
+def _inertia(group: str, width: int, batch: int, mode: str = "train", **options: Any) -> tuple[str, Callable]:
+    ends = model_contests.masses(group)
+    contest = partial(model_contests.mlp, ends=ends, hidden=[width] * 3, batch=batch, mode=mode, **options)
+    return f"inertia MLP {group} n={width} batch={batch} {mode}", contest
+
+
+def _encoders(mode: str = "train", dropout: float = 0.0) -> Cases:
+    reps = {"O(3)": model_contests.scalars_and_vectors(128, 64), "D4": layers.representation("D4", 192)}
+    for (group, rep), target in zip(reps.items(), (2.5, 2.4)):
+        aim = target if (mode, dropout) == ("train", 0) else None
+        contest = partial(model_contests.encoder, rep=rep, dropout=dropout, mode=mode, target=aim)
+        yield f"encoder layer {group} n={rep.size} dropout={dropout} {mode}", contest
+
+
+def models() -> Cases:
+    """At the sizes that people train."""
+    yield from (_policy(2, batch, "train", target) for batch, target in ((64, 1.3), (256, 1.9), (8192, 2.5)))
+    yield from (_policy(2, batch, "eval", target) for batch, target in ((1, 0.7), (64, 1.5), (4096, 2.3)))
+    yield from (_policy(1, batch, "train", target) for batch, target in ((64, 1.0), (8192, 1.8)))
+    yield _policy(2, 1, "load", 0.3)
+    yield _inertia("octahedral", 256, 128, target=1.5, activation=nn.GELU)
+    yield from (_inertia("O(3)", 384, batch, target=target) for batch, target in ((128, 0.6), (2048, 0.85)))
+    yield from _encoders()
+    yield from _encoders(dropout=0.1)
+    yield "linear SO(3) 128 x l=0 + 64 x l=1", partial(layers.spherical, copies=[128, 64], target=1.3)
 
 
 def setup() -> Cases:
@@ -54,6 +88,15 @@ def widths() -> Cases:
 def batches() -> Cases:
     for batch in (1, 16, 2048, 8192):
         yield _linear("D4", 512, batch)
+    for group, width, batch in (
+        ("C3", 300, 8),
+        ("C3", 300, 64),
+        ("C2", 480, 32),
+        ("C8", 512, 16),
+        ("C8", 640, 8),
+        ("C32", 640, 64),
+    ):
+        yield _linear(group, width, batch, target=1)
 
 
 def groups() -> Cases:
@@ -73,7 +116,14 @@ def layouts() -> Cases:
 def small_layers() -> Cases:
     for kind in layers.SMALL_LAYERS:
         for layout in ("regular", "mixed"):
-            yield f"{kind} D4 {layout} n=1024", partial(layers.small_layer, kind=kind, width=1024, layout=layout)
+            rep = layers.representation("D4", 1024, layout)
+            yield f"{kind} D4 {layout} n=1024", partial(layers.small_layer, kind=kind, rep=rep)
+    rep = model_contests.scalars_and_vectors(128, 64)
+    for kind, target in (("layer norm", 0.45), ("batch norm", 0.5), ("activation", 0.25)):
+        yield (
+            f"{kind} O(3) n=320 batch=4096",
+            partial(layers.small_layer, kind=kind, rep=rep, batch=4096, target=target),
+        )
 
 
 def training() -> Cases:
@@ -100,6 +150,9 @@ def threads() -> Cases:
 def compiled() -> Cases:
     yield _linear("D4", 1024, note=" compiled", compiled=True)
     yield "MLP D4 n=1024 compiled", partial(layers.mlp, width=1024, mode="compiled")
+    yield from (_policy(2, batch, "compiled") for batch in (64, 8192))
+    yield _inertia("O(3)", 384, 128, "compiled")
+    yield from _encoders("compiled")
 
 
 def scaling() -> Cases:
@@ -114,6 +167,7 @@ def large() -> Cases:
         yield _linear("D4", width, batch, with_peers=False, target=2 if (width, batch) == (4096, 8192) else None)
     yield from (_linear(group, 4096, 8192, with_peers=False) for group in ("C2", "C8", "octahedral"))
     yield _linear("D4", 4096, 8192, note=" compiled", with_peers=False, compiled=True, target=2)
+    yield from (_policy(2, 24576, mode) for mode in ("train", "compiled"))
     yield "encoder layer D4 n=2048", partial(layers.attention, width=2048, batch=32, tokens=256, whole_layer=True)
 
 
@@ -127,10 +181,22 @@ def random_shapes(seed: int, count: int, max_width: int) -> Cases:
         yield _linear(group, width, batch, out_width=out_width, layout=str(rng.choice(choices)))
 
 
+def random_models(seed: int, count: int, max_width: int) -> Cases:
+    """MLPs that nobody tuned for."""
+    rng = np.random.default_rng(seed)
+    for _ in range(count):
+        group = str(rng.choice([name for name in peers.GROUPS if name != "S100"]))
+        in_rep, out_rep = (layers.representation(group, int(size), "standard") for size in rng.integers(6, 60, 2))
+        ends = in_rep, out_rep
+        hidden = [int(max_width / 2 ** rng.uniform(0, 3)) for _ in range(rng.integers(2, 5))]
+        batch = int(2 ** rng.uniform(5, 13))
+        yield f"MLP {group} {hidden} batch={batch}", partial(model_contests.mlp, ends=ends, hidden=hidden, batch=batch)
+
+
 SUITES: dict[str, Callable[[], Cases]] = {
     suite.__name__: suite
     for suite in (
-        *(headline, setup, widths, batches, groups, layouts, small_layers),
+        *(headline, models, setup, widths, batches, groups, layouts, small_layers),
         *(training, inference, threads, compiled, scaling, large),
     )
 }

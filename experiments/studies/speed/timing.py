@@ -6,14 +6,18 @@ import platform
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, islice
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-Job = Callable[[], object]
+from ..timer import Job, rounds_of_turns
+
 OURS = "eqlayers"
+
+_TURNS, _MIN_ROUNDS, _MAX_CALLS = 16, 3, 200
 
 
 @dataclass
@@ -72,29 +76,25 @@ def keep_heap() -> None:
 
 
 def race(jobs: Mapping[str, Job], setting: Setting, seconds: float) -> dict[str, float]:
-    """Each job's time in milliseconds: its first decile, since noise only ever adds.
-
-    A turn has many calls, as a training loop has: the first ones find the caches and heap as a rival left them.
-    """
-    repeats = {}
-    for name, job in jobs.items():
-        job()
-        repeats[name] = int(np.clip(seconds / 16 / _time(job, setting), 1, 200))
+    """Each job's time in milliseconds: its first decile, since noise only ever adds."""
+    finished = {name: partial(_finish, job, setting) for name, job in jobs.items()}
+    # The first round warms up, and the second tells how many calls fill a turn.
+    _, trial = islice(rounds_of_turns(finished, dict.fromkeys(jobs, 1)), 2)
+    turn = 1e3 * seconds / _TURNS
+    calls = {name: int(np.clip(turn / times[0], 1, _MAX_CALLS)) for name, times in trial.items()}
     samples: dict[str, list[float]] = {name: [] for name in jobs}
-    start, rounds = time.perf_counter(), 0
-    while rounds < 3 or time.perf_counter() - start < seconds:
-        rounds += 1
-        for name, job in jobs.items():
-            samples[name] += [_time(job, setting) for _ in range(repeats[name])]
-    return {name: 1e3 * float(np.quantile(times, 0.1)) for name, times in samples.items()}
+    deadline = time.perf_counter() + seconds
+    for number, times in enumerate(rounds_of_turns(finished, calls), start=1):
+        for name in jobs:
+            samples[name] += times[name]
+        if number >= _MIN_ROUNDS and time.perf_counter() > deadline:
+            break
+    return {name: float(np.quantile(times, 0.1)) for name, times in samples.items()}
 
 
-def _time(job: Job, setting: Setting) -> float:
-    setting.wait()
-    start = time.perf_counter()
+def _finish(job: Job, setting: Setting) -> None:
     job()
     setting.wait()
-    return time.perf_counter() - start
 
 
 def peak_megabytes(job: Job, setting: Setting) -> float:

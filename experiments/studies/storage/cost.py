@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from ...networks.scaling import ScaledModel
 from ...options import build, to_plain
 from ...tasks import Split, Task
 from ...training.batches import Augmentation
+from ..timer import rounds_of_turns
 
 STEPS_PER_ROUND = 5
 
@@ -69,20 +71,13 @@ def interleaved(
     rounds: int,
     clock: Callable[[], float] = time.perf_counter,
 ) -> pd.DataFrame:
-    """Milliseconds per step, and their ratio to the reference's in the same round.
-
-    Each round runs every step a few times, in a new order, so a change in the machine's load hits all alike.
-    """
-    rng, rows = np.random.default_rng(0), []
-    for number in range(rounds + 1):
-        times = {}
-        for name in rng.permutation(list(steps)).tolist():
-            start = clock()
-            for _ in range(STEPS_PER_ROUND):
-                steps[name]()
-            times[name] = 1e3 * (clock() - start) / STEPS_PER_ROUND
-        if number:  # The first round warms up.
-            rows += [(name, number, times[name], times[name] / times[reference]) for name in steps]
+    """Milliseconds per step, and their ratio to the reference's in the same round. One more round warms up."""
+    turns = islice(rounds_of_turns(steps, dict.fromkeys(steps, STEPS_PER_ROUND), clock), 1, rounds + 1)
+    rows = [
+        (name, number, np.mean(times[name]), np.mean(times[name]) / np.mean(times[reference]))
+        for number, times in enumerate(turns, start=1)
+        for name in steps
+    ]
     return pd.DataFrame(rows, columns=["model", "round", "step_ms", "time_ratio"])
 
 

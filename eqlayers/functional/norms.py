@@ -1,0 +1,140 @@
+"""The arithmetic of the norms, on a matrix of features in either layout."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._torch import channel_moments, is_eager, is_unobserved
+from ..symmetry.matrices import Array
+from .by_hand import ByHand, Gradients, Shape
+from .packing import USER, along, batch_axis
+from .precision import matmul_is_reduced
+
+
+def mean_squares(x: Tensor, dim: int, size: int) -> Tensor:
+    """Along an axis of this size, which it keeps."""
+    # torch's norm needs no temporary. But it is slow along any other axis, and has no second derivative at zero.
+    if dim == USER and is_unobserved(x):
+        return torch.linalg.vector_norm(x, dim=dim, keepdim=True).square() / size
+    return (x * x).mean(dim, keepdim=True)
+
+
+class Centring(NamedTuple):
+    """The features whose mean is subtracted: so many, all among the `length` from `start` on."""
+
+    features: int
+    start: int
+    length: int
+
+    @classmethod
+    def of(cls, mask: Array) -> "Centring | None":
+        (where,) = np.nonzero(mask)
+        return cls(len(where), int(where[0]), int(where[-1] - where[0]) + 1) if len(where) else None
+
+
+class SampleNorm(ByHand):
+    """`weight * c / sqrt(mean(c ** 2) + eps) + bias`, where `c` is a sample less the mean of some of its features.
+
+    The inputs are `x`, `eps`, `mask`, `weight` and `bias`. The last three are `(size,)` or None, and the mask is one
+    on the features that are centred.
+    """
+
+    def __init__(self, dim: int, size: int, centring: Centring | None) -> None:
+        super().__init__()
+        self.dim, self.size, self.centring = dim, size, centring
+
+    def formula(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        x, eps, mask, weight, bias = inputs
+        if self.centring is not None:
+            sums = self._dots(*self._centred_part(x, mask))
+            x = torch.addcmul(x, sums, along(mask, self.dim), value=-1 / self.centring.features)
+        scale = (mean_squares(x, self.dim, self.size) + eps).rsqrt()
+        normalized = x.mul_(scale) if self.centring is not None and is_unobserved(x) else x * scale
+        if weight is None:
+            y = normalized.clone()  # The caller may write to it.
+        elif bias is None:
+            y = normalized * along(weight, self.dim)
+        else:
+            y = torch.addcmul(along(bias, self.dim), normalized, along(weight, self.dim))
+        return (y,), (normalized, scale)
+
+    def gradients(self, of_results: Sequence[Tensor], inputs: Any, kept: Any, needs: Sequence[bool]) -> Gradients:
+        (gradient,), (_, _, mask, weight, bias), (normalized, scale) = of_results, inputs, kept
+        work = gradient * normalized
+        of_weight = None if weight is None else work.sum(batch_axis(self.dim))
+        of_bias = None if bias is None else gradient.sum(batch_axis(self.dim))
+        # The gradient of `normalized`, less its parts along `normalized` and along the mask, which are orthogonal.
+        radial = work.sum(self.dim, keepdim=True) if weight is None else self._dots(work, weight)
+        work = work.copy_(gradient) if weight is None else torch.mul(gradient, along(weight, self.dim), out=work)
+        if self.centring is not None:
+            part, mask = self._centred_part(work, mask)
+            part.addcmul_(self._dots(part, mask), along(mask, self.dim), value=-1 / self.centring.features)
+        work.addcmul_(normalized, radial, value=-1 / self.size)
+        return work.mul_(scale), None, None, of_weight, of_bias
+
+    def shapes(self, x: Tensor, *others: Any) -> tuple[list[Shape], list[Shape]]:
+        return [x.shape], [x.shape, (x.shape[0], 1) if self.dim == USER else (1, x.shape[1])]
+
+    def _centred_part(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        assert self.centring is not None
+        _, start, length = self.centring
+        return x.narrow(self.dim, start, length), mask.narrow(0, start, length)
+
+    def _dots(self, x: Tensor, vector: Tensor) -> Tensor:
+        """Of each sample with a vector. It keeps the axis."""
+        if is_eager(x) and x.dtype == vector.dtype and not matmul_is_reduced(x):
+            return (x @ vector if self.dim == USER else vector @ x).unsqueeze(self.dim)
+        return (x * along(vector, self.dim)).sum(self.dim, keepdim=True)
+
+
+class BatchMoments(ByHand):
+    """Each feature's mean over the batch, and its variance. They are zero for an empty batch."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.dim, self.batch_dim = dim, batch_axis(dim)
+
+    def formula(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        (x,) = inputs
+        if isinstance(x, Tensor) and not x.numel():
+            means, variances = x.sum(self.batch_dim), x.sum(self.batch_dim)
+        elif is_unobserved(x):
+            means, variances = channel_moments(x.unsqueeze(2 if self.dim == USER else 0))
+        else:
+            means = x.mean(self.batch_dim)
+            variances = (x - along(means, self.dim)).square().mean(self.batch_dim)
+        return (means, variances), (means,)
+
+    def gradients(self, of_results: Sequence[Tensor], inputs: Any, kept: Any, needs: Sequence[bool]) -> Gradients:
+        (x,), (means,) = inputs, kept
+        of_means, of_variances = (gradient / x.shape[self.batch_dim] for gradient in of_results)
+        slopes = 2 * of_variances
+        return (torch.addcmul(along(of_means - slopes * means, self.dim), x, along(slopes, self.dim)),)
+
+    def shapes(self, x: Tensor, *others: Any) -> tuple[list[Shape], list[Shape]]:
+        size = (x.shape[self.dim],)
+        return [size, size], [size]
+
+
+class ScaleAndShift(ByHand):
+    """`x * scale + shift`, with one of each for each feature."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.dim, self.batch_dim = dim, batch_axis(dim)
+
+    def formula(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        x, scale, shift = inputs
+        return (torch.addcmul(along(shift, self.dim), x, along(scale, self.dim)),), ()
+
+    def gradients(self, of_results: Sequence[Tensor], inputs: Any, kept: Any, needs: Sequence[bool]) -> Gradients:
+        (gradient,), (x, scale, _) = of_results, inputs
+        work = gradient * x
+        of_scale = work.sum(self.batch_dim)
+        return torch.mul(gradient, along(scale, self.dim), out=work), of_scale, gradient.sum(self.batch_dim)
+
+    def shapes(self, x: Tensor, *others: Any) -> tuple[list[Shape], list[Shape]]:
+        return [x.shape], []

@@ -1,0 +1,1 @@
+"""Networks made of several layers, which choose their own hidden fields."""

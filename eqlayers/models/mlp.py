@@ -1,0 +1,161 @@
+"""The equivariant multilayer perceptron."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .._torch import has_hooks
+from ..basis.initialization import output_variance
+from ..functional.constants import Device
+from ..functional.pointwise import Activation, pointwise, second_moment
+from ..functional.precision import full_precision
+from ..nn import dead
+from ..nn.batch_norm import EquivBatchNorm1d
+from ..nn.chain import run_chain
+from ..nn.dropout import EquivDropout, check_probability
+from ..nn.linear import EquivLinear
+from ..nn.normalization import EquivLayerNorm, EquivRMSNorm
+from ..plans.catalogue import Catalogue
+from ..plans.hidden import HiddenLayer
+from ..symmetry import Representation, RepresentationLike
+from .calibration import calibrate
+from .hidden import WithHiddenLayers
+
+_NORMS = {"layer": EquivLayerNorm, "rms": EquivRMSNorm, "batch": EquivBatchNorm1d}
+
+
+class _Options(NamedTuple):
+    activation: Callable[[Tensor], Tensor]
+    norm: str | None
+    dropout: float
+    storage: str
+    init: str
+
+
+class EquivMLP(WithHiddenLayers):
+    """Hidden layers of linear, norm, nonlinearity and dropout, then one more linear layer.
+
+    For a width, the hidden fields are regular ones where the group is small, other permutation fields where
+    those hold every irrep of the input and output, and otherwise irreps with gates and tensor products.
+
+    Args:
+        in_rep: How the input `(..., in_rep.size)` transforms.
+        out_rep: How the output `(..., out_rep.size)` transforms.
+        hidden: One width, which is rounded up to whole fields, or one representation per hidden layer. A last
+            width of at least the output's also gets as many copies of each irrep as the output has.
+        activation: As for `EquivActivation`.
+        norm: None, `"layer"`, `"rms"` or `"batch"`.
+        dropout: The probability of dropping a hidden field in training.
+        storage: As for `EquivLinear`.
+        init: A scheme of `GroupHomomorphismBasis.initialize_params`. `"auto"` is `orthogonal`, scaled for the
+            activation and corrected by a trial run, so that the layers' outputs start near unit variance.
+
+    Attributes:
+        layers: The `nn.Sequential` of all the layers.
+
+    Examples:
+        >>> import torch, eqlayers as eq
+        >>> G = eq.groups.orthogonal(3)
+        >>> model = eq.EquivMLP(2 * G.standard_representation, G.trivial_representation, hidden=[64, 64])
+        >>> model(torch.randn(5, 6)).shape
+        torch.Size([5, 1])
+    """
+
+    def __init__(
+        self,
+        in_rep: RepresentationLike,
+        out_rep: RepresentationLike,
+        hidden: Sequence[int | RepresentationLike],
+        *,
+        activation: Activation = "relu",
+        norm: str | None = None,
+        dropout: float = 0.0,
+        storage: str = "coefficients",
+        init: str = "auto",
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(in_rep, out_rep, device, dtype)
+        if not isinstance(hidden, Sequence | np.ndarray) or isinstance(hidden, str):
+            raise TypeError(f"hidden is a list of widths or representations, such as [256, 256]; got {hidden!r}.")
+        if norm is not None and norm not in _NORMS:
+            raise ValueError(f"norm is None or one of {list(_NORMS)}, got {norm!r}.")
+        self._options = _Options(pointwise(activation), norm, check_probability(dropout), storage, init)
+        # Centring takes away one invariant, so layer norm needs a second one for anything to be left.
+        parts = self.choose_hidden(hidden, spans_output=True, invariants=2 if norm == "layer" else 0)
+        self.layers = nn.Sequential(*parts.values())
+        first, last = self.layers[0], self.layers[-1]
+        assert isinstance(first, EquivLinear) and isinstance(last, EquivLinear)
+        if not self.hidden:
+            dead.warn_of_unreached_outputs(last, self._symmetry_name())
+            return
+        dead.warn_of_ignored_inputs(first)
+        dead.warn_of_missing_irreps(last)
+        if isinstance(self.hidden[-1], Representation) and self.hidden[-1].size >= self.out_rep.size:
+            dead.warn_of_missing_copies(last)
+        if init != "identity" and self._has_values():
+            with self._at_full_precision():
+                if init == "auto":
+                    calibrate(self.layers)
+                dead.warn_of_vanishing_outputs(nn.Sequential(*list(self.layers)[:-1]), last, last.gain)
+
+    def reset_parameters(self) -> None:
+        """Draw new weights, as the constructor does."""
+        for layer in self.layers:
+            getattr(layer, "reset_parameters", lambda: None)()
+        if self.hidden and self._options.init == "auto" and self._has_values():
+            with self._at_full_precision():
+                calibrate(self.layers)
+
+    def _has_values(self) -> bool:
+        return not any(parameter.is_meta for parameter in self.parameters())
+
+    @contextmanager
+    def _at_full_precision(self) -> Iterator[None]:
+        """For trial runs, which would take the rounding of half precision, autocast or TF32 for a signal."""
+        dtype, wide = self._template.dtype, full_precision(self._template)
+        if wide != dtype:
+            self.to(wide)
+        try:
+            yield
+        finally:
+            if wide != dtype:
+                self.to(dtype)
+
+    def build(self, layers: Sequence[HiddenLayer], catalogue: Catalogue, **where: Any) -> dict[str, nn.Module]:
+        activation, norm, dropout, storage, init = self._options
+        parts: list[nn.Module] = []
+
+        def linear(source: Representation, target: Representation) -> EquivLinear:
+            scheme, gain = init, 1.0
+            if init == "auto":
+                scheme, wanted = "orthogonal", 1 / second_moment(activation) if parts else 1.0
+                gain = math.sqrt(wanted / output_variance(scheme, source.size, target.size))
+            return EquivLinear(
+                source, target, storage=storage, init=scheme, gain=gain, allow_dead_outputs=True, **where
+            )
+
+        previous = self.in_rep
+        for layer in layers:
+            nonlinearity = self.nonlinearity(layer, catalogue, activation, **where)
+            parts.append(linear(previous, nonlinearity.in_rep))
+            if norm is not None:
+                parts.append(_NORMS[norm](nonlinearity.in_rep, **where))
+            parts.append(nonlinearity)
+            previous = nonlinearity.out_rep
+            if dropout:
+                parts.append(EquivDropout(previous, dropout, **where))
+        parts.append(linear(previous, self.out_rep))
+        return {f"layers.{number}": part for number, part in enumerate(parts)}
+
+    def forward(self, input: Tensor) -> Tensor:
+        self.check_input(input)
+        layers = self.layers
+        if type(layers) is not nn.Sequential or has_hooks(layers):
+            return layers(input)
+        return run_chain(list(layers), input)

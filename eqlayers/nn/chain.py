@@ -1,0 +1,62 @@
+"""Run layers one after another on packed features, so that a model packs once and unpacks once."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+from torch.fx import Proxy
+
+from .._torch import has_hooks
+from ..functional.packing import Step, batch_size, by_samples
+from ..functional.precision import hardware
+from .linear import EquivLinear
+
+
+def is_stock(module: nn.Module) -> bool:
+    """Whether a module's `packed_step` may stand in for a call of it: its own class has one, and nothing watches it."""
+    if "packed_step" not in type(module).__dict__ or has_hooks(module):
+        return False
+    activation = module._modules.get("activation")
+    return activation is None or not _is_watched(activation)
+
+
+def _is_watched(module: nn.Module | None) -> bool:
+    return module is not None and (has_hooks(module) or any(map(_is_watched, module._modules.values())))
+
+
+def run_chain(layers: Sequence[Any], x: Tensor) -> Tensor:
+    """What calling each layer in turn gives. Unless all are stock, and packing is the faster, it does just that."""
+    if not _goes_packed(layers, x):
+        for layer in layers:
+            x = layer(x)
+        return x
+    first, *middle, last = layers
+    steps = [first.packed_step(x, packs=True)]
+    widest: int | None = max(first.in_rep.size, last.out_rep.size, *(layer.in_rep.size for layer in layers))
+    for layer in middle:
+        steps.append(layer.packed_step(x))
+        if layer.needs_whole_batch:
+            widest = None
+    steps.append(last.packed_step(x, unpacks=True))
+    return by_samples(partial(_in_turn, steps), x, (first.in_rep.size, last.out_rep.size), widest)
+
+
+def _goes_packed(layers: Sequence[Any], x: Tensor) -> bool:
+    if len(layers) < 2 or type(layers[0]) is not EquivLinear or type(layers[-1]) is not EquivLinear:
+        return False
+    if isinstance(x, Proxy):  # `freeze` takes over the layers that are better off with a matrix.
+        return all(map(is_stock, layers))
+    size, batch, kind, saving = x.shape[-1], batch_size(x), hardware(x), 0.0
+    for layer in layers:
+        if not is_stock(layer) or layer.in_rep.size != size:
+            return False
+        size = layer.out_rep.size
+        saving += layer.packed_saving(batch, kind)
+    return saving > 0
+
+
+def _in_turn(steps: Sequence[Step], x: Tensor) -> Tensor:
+    for step in steps:
+        x = step(x)
+    return x

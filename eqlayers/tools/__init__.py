@@ -1,0 +1,1 @@
+"""Functions of whole models: checking, reporting, freezing, and changing the storage."""

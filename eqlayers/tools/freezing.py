@@ -1,0 +1,229 @@
+"""An inference copy of a model that needs nothing but torch."""
+
+import copy
+import inspect
+import operator
+from collections.abc import Callable
+from functools import cached_property, partial
+from itertools import chain
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.nn import functional as F
+
+from .._torch import BatchNormBase, has_hooks, traceable_assert
+from ..basis import GroupHomomorphismBasis
+from ..functional import attention, carried
+from ..nn.attention import EquivMultiheadAttention
+from ..nn.linear import EquivLinear
+from ..nn.module import EquivModule
+from ..symmetry import Representation
+
+_CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.TransformerEncoder, nn.TransformerDecoder)
+"""Modules that only call their children. Any other may also read their attributes."""
+
+
+@torch.no_grad()
+def freeze(model: nn.Module) -> nn.Module:
+    """A copy in eval mode in which every eqlayers module has become plain torch operations.
+
+    Weights are computed once. The copy exports to ONNX, and `torch.save` of it loads where neither eqlayers
+    nor escnn is installed, as long as your own module classes are importable there. Those may still read the
+    weights, sizes and submodules of the layers that they hold, and call a basis.
+
+    Examples:
+        >>> import torch, eqlayers as eq
+        >>> rep = eq.groups.dihedral(4).standard_representation
+        >>> model, x = eq.EquivMLP(rep, rep, hidden=[32]), torch.randn(5, 2)
+        >>> torch.allclose(eq.freeze(model)(x), model(x), atol=1e-5)
+        True
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"Expected an nn.Module, got {type(model).__name__}.")
+    return _Freezer().frozen(copy.deepcopy(model).eval().requires_grad_(False), is_read=False).eval()
+
+
+class _Freezer:
+    """Freezes the modules of one model, each once, and lets them share their tensors."""
+
+    def __init__(self) -> None:
+        self._done: dict[tuple[nn.Module, bool], nn.Module] = {}
+        self._kept: dict[Tensor, Tensor] = {}
+        self._linears: dict[EquivLinear, _Linear] = {}
+
+    def frozen(self, module: nn.Module, is_read: bool, is_inner: bool = False) -> nn.Module:
+        """The frozen form of a module.
+
+        Args:
+            is_read: Whether code that we do not know holds the module.
+            is_inner: Whether it is a part of one of our models.
+        """
+        if (module, is_read) not in self._done:
+            if isinstance(module, GroupHomomorphismBasis):
+                result = self._basis(module)
+            elif isinstance(module, EquivModule):
+                result = self._layer(module, is_read, is_inner)
+            else:
+                result = self._container(module, is_read, is_inner)
+            self._done[module, is_read] = result
+        return self._done[module, is_read]
+
+    def _container(self, module: nn.Module, is_read: bool, is_inner: bool) -> nn.Module:
+        is_read = is_read or type(module) not in _CONTAINERS
+        result = copy.copy(module)  # Another of our models may share the original, and is yet to be traced.
+        result._modules = {
+            name: None if child is None else self.frozen(child, is_read, is_inner)
+            for name, child in module._modules.items()
+        }
+        for name in ("in_rep", "out_rep"):
+            vars(result).pop(name, None)
+        vars(result).update(_sizes(module))
+        return result
+
+    def _layer(self, module: EquivModule, is_read: bool, is_inner: bool) -> nn.Module:
+        self._compute_weights(module)
+        linear = self._linears.get(module) if isinstance(module, EquivLinear) else None
+        if linear is not None and linear.is_plain:
+            result: nn.Module = linear.as_torch()
+        else:
+            result = self._trace(module, f"Frozen{type(module).__name__}", len(module.input_reps))
+            if isinstance(inner := getattr(module, "self_attn", None), EquivMultiheadAttention):
+                # All that nn.TransformerEncoder and nn.TransformerDecoder ask of a layer.
+                stand_in = {"self_attn": SimpleNamespace(batch_first=inner.batch_first)}
+                vars(result).update(stand_in)
+                vars(result)["meta"]["_user_preserved_attributes"] = stand_in
+            result = _holder(result) if is_read else result
+        if is_read:
+            self._expose(module, result, is_inner)
+        return result
+
+    def _expose(self, module: EquivModule, result: nn.Module, is_inner: bool) -> None:
+        """Give a frozen layer the settings, tensors and submodules of the live one."""
+        for name, value in vars(module).items():
+            if isinstance(value, int | float | str) and not name.startswith("_"):
+                setattr(result, name, value)
+        vars(result).update(_sizes(module))
+        tensors: dict[str, Tensor | None] = dict(chain(module._parameters.items(), module.named_buffers(recurse=False)))
+        if isinstance(module, EquivLinear):
+            linear = self._linears[module]
+            tensors = ({} if is_inner else tensors) | {"weight": linear.weight, "bias": linear.bias}
+        for name, tensor in tensors.items():
+            if not hasattr(result, name):
+                result.register_buffer(name, None if tensor is None else self._keep(tensor))
+        for name, child in module.named_children():
+            # A frozen basis is large, so only a layer that the user's code holds itself keeps it.
+            if not (isinstance(child, BatchNormBase) or (is_inner and isinstance(child, GroupHomomorphismBasis))):
+                result.add_module(name, self.frozen(child, is_read=True, is_inner=True))
+
+    def _basis(self, basis: GroupHomomorphismBasis) -> nn.Module:
+        def linear(x: Tensor, w_dof: Tensor, bias: Tensor | None = None, path: str = "auto") -> Tensor:
+            return F.linear(x, basis.forward(w_dof), bias)
+
+        result = _holder(self._trace(basis.forward, "FrozenBasis"))
+        for method in (linear, basis.projection_coefficients, basis.orthogonal_projection):
+            result.add_module(method.__name__, self._trace(method, "FrozenBasis"))
+        vars(result).update(dim=basis.dim, common_irreps=basis.common_irreps, iso_blocks=basis.iso_blocks)
+        return result
+
+    def _compute_weights(self, module: EquivModule) -> None:
+        """Make each linear layer in a module apply weights that are computed now."""
+        for part in module.modules():
+            for kind in (EquivLinear, EquivMultiheadAttention):
+                if isinstance(part, kind) and type(part).forward is not kind.forward:
+                    raise TypeError(
+                        f"freeze cannot keep {type(part).__name__}.forward. Hold a {kind.__name__} instead."
+                    )
+            if isinstance(part, EquivLinear) and part not in self._linears:
+                self._linears[part] = _Linear(part, self._keep)
+
+    def _keep(self, tensor: Tensor) -> Tensor:
+        """The one copy of a tensor that the frozen model holds."""
+        if tensor not in self._kept:
+            kept = tensor.detach().clone(memory_format=torch.contiguous_format)
+            self._kept[tensor] = self._kept[kept] = kept
+        return self._kept[tensor]
+
+    def _trace(self, function: Callable[..., Any], name: str, checked: int = 0) -> nn.Module:
+        """A graph of a module or a function, whose first `checked` arguments must be floats."""
+        recorder = _Recorder(self._keep)
+        arguments = [
+            recorder.create_proxy("placeholder", argument, () if p.default is p.empty else (p.default,), {})
+            for argument, p in inspect.signature(getattr(function, "forward", function)).parameters.items()
+        ]
+        for argument in arguments[:checked]:
+            traceable_assert(argument.is_floating_point(), "Expected input of a floating-point dtype.")
+        for part in function.modules() if isinstance(function, nn.Module) else ():
+            if isinstance(part, EquivMultiheadAttention):
+                vars(part)["_multi_head"] = recorder.multi_head
+        recorder.graph.output(recorder.create_arg(function(*arguments)))
+        return fx.GraphModule(recorder.root, recorder.graph, name)
+
+
+class _Linear:
+    """Takes over a layer's `forward` with a stored matrix, unless the block product is faster."""
+
+    def __init__(self, layer: EquivLinear, keep: Callable[[Tensor], Tensor]) -> None:
+        coefficients, bias = layer.operands()
+        self._synthesize, self._keep = partial(layer.basis.forward, coefficients), keep
+        self.bias = None if bias is None else keep(layer.basis.invariants.expand(bias))
+        uses_blocks = layer.basis.block_beats_stored_matrix()
+        self.is_plain = not (uses_blocks or has_hooks(layer))
+        if not uses_blocks:
+            vars(layer).setdefault("forward", partial(_apply, self.weight, self.bias))
+
+    @cached_property
+    def weight(self) -> Tensor:
+        """The matrix, which a layer that keeps the block product needs only if other code reads it."""
+        return self._keep(self._synthesize())
+
+    def as_torch(self) -> nn.Linear:
+        outputs, inputs = self.weight.shape
+        linear = nn.Linear(inputs, outputs, bias=self.bias is not None, device="meta")
+        linear.weight = nn.Parameter(self.weight, requires_grad=False)
+        if self.bias is not None:
+            linear.bias = nn.Parameter(self.bias, requires_grad=False)
+        return linear
+
+
+def _apply(weight: Tensor, bias: Tensor | None, /, input: Tensor) -> Tensor:
+    return F.linear(input, weight, bias)
+
+
+def _sizes(module: nn.Module) -> dict[str, SimpleNamespace]:
+    """Stand-ins for a module's representations, which have only their `size`."""
+    reps = {name: value for name, value in vars(module).items() if isinstance(value, Representation)}
+    return {name: SimpleNamespace(size=rep.size) for name, rep in reps.items() if name in ("in_rep", "out_rep")}
+
+
+def _holder(graph: nn.Module) -> nn.Module:
+    """A module that calls the graph. Unlike a graph, it keeps unused submodules and tensors when it is copied."""
+    holder = nn.Module()
+    holder.graph = graph
+    vars(holder)["forward"] = graph
+    vars(holder)["__prepare_scriptable__"] = partial(operator.getitem, [graph], 0)  # torch.jit.script takes the graph.
+    return holder
+
+
+class _Recorder(fx.proxy.GraphAppendingTracer):
+    """Records what happens to the inputs. Work on weights alone runs at once, and its result is kept."""
+
+    def __init__(self, keep: Callable[[Tensor], Tensor]) -> None:
+        super().__init__(fx.Graph())
+        self.root, self._keep = nn.Module(), keep
+        self._names: dict[Tensor, str] = {}
+
+    def create_arg(self, a: Any) -> Any:
+        if not isinstance(a, Tensor):
+            return super().create_arg(a)
+        kept = self._keep(a)
+        name = self._names.setdefault(kept, f"tensor{len(self._names)}")
+        self.root.register_buffer(name, kept)
+        return self.create_node("get_attr", name, (), {})
+
+    def multi_head(self, *arguments: Any) -> fx.Proxy:
+        """Records one call of the function that the live layer uses, which looks at its arguments when it runs."""
+        sources = inspect.getsource(carried), inspect.getsource(attention)
+        self.root.multi_head = carried.Carried(*sources, attention.multi_head.__name__)
+        return self.create_proxy("call_module", "multi_head", arguments, {})

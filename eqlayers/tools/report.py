@@ -1,0 +1,143 @@
+"""Find the layer that breaks the symmetry."""
+
+import inspect
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from ..basis import GroupHomomorphismBasis
+from ..symmetry import Representation
+from .checks import Known, Reps, as_known, declared, fresh, measure, resolve, undisturbed
+
+
+class Row(NamedTuple):
+    """One submodule. `error` is None where it is unknown how its input or output transforms."""
+
+    name: str
+    kind: str
+    error: float | None
+    is_broken: bool
+
+
+@dataclass(frozen=True)
+class EquivarianceReport:
+    """The rows, in the order in which the submodules finish. Print it for a table."""
+
+    rows: list[Row]
+
+    @property
+    def first_broken(self) -> str | None:
+        """The name of the first submodule above the tolerance: `""` for the model itself, or None."""
+        return next((row.name for row in self.rows if row.is_broken), None)
+
+    def __repr__(self) -> str:
+        cells = [("module", "type", "error")]
+        for name, kind, error, _ in self.rows:
+            mark = "  <- first to break the symmetry" if name == self.first_broken else ""
+            cells.append((name or "(model)", kind, "unknown" if error is None else f"{error:.1e}{mark}"))
+        first, second = (max(len(row[k]) for row in cells) for k in (0, 1))
+        return "\n".join(f"{name:{first}}  {kind:{second}}  {error}" for name, kind, error in cells)
+
+
+class _Call(NamedTuple):
+    name: str
+    module: nn.Module
+    given: tuple[Any, ...]
+    copies: tuple[Any, ...]
+    keywords: dict[str, Any]
+    output: Any
+
+
+def equivariance_report(
+    model: nn.Module,
+    in_rep: Reps = None,
+    out_rep: Reps = None,
+    *,
+    inputs: Any = None,
+    tolerance: float | None = None,
+) -> EquivarianceReport:
+    """The equivariance error of each submodule, on the inputs that it gets inside the model.
+
+    The arguments are those of `assert_equivariant`. A module that declares no representations, such as
+    `nn.ReLU`, is judged by those of the layers around it.
+
+    Examples:
+        >>> import torch, eqlayers as eq
+        >>> rep = 4 * eq.groups.cyclic(3).standard_representation
+        >>> model = torch.nn.Sequential(eq.EquivLinear(rep, rep), torch.nn.ReLU(), eq.EquivLinear(rep, rep))
+        >>> eq.equivariance_report(model).first_broken
+        '1'
+    """
+    ins, outs, arguments = resolve(model, in_rep, out_rep, inputs)
+    calls = _record_calls(model, arguments)
+    # How each tensor transforms, by its identity: as its producer says or, failing that, its consumer.
+    known: dict[int, Representation | None] = {}
+    for call in calls:
+        known.update(zip(map(id, call.given), as_known(declared(call.module)[0]) if _declares(call) else ()))
+    known.update(zip(map(id, calls[-1].given), ins))
+    known[id(calls[-1].output)] = outs[0]
+    rows = []
+    for call in calls:
+        call_ins, call_outs = (
+            (ins, outs) if call.module is model else _representations(call, known, _enclosing(model, call.name))
+        )
+        known[id(call.output)] = call_outs[0]
+        error, is_broken = None, False
+        if call_ins and call_ins[0] is not None and call_outs[0] is not None:
+            error, default, _ = measure(call.module, call_ins, call_outs, call.copies, **call.keywords)
+            is_broken = not error <= (default if tolerance is None else tolerance)
+        rows.append(Row(call.name, type(call.module).__name__, error, is_broken))
+    return EquivarianceReport(rows)
+
+
+def _enclosing(model: nn.Module, name: str) -> Representation | None:
+    """The input representation of the submodule's parent, if that declares one."""
+    parent = model.get_submodule(name.rpartition(".")[0])
+    return as_known(declared(parent)[0])[0] if hasattr(parent, "in_rep") else None
+
+
+def _declares(call: _Call) -> bool:
+    return hasattr(call.module, "in_rep") and declared(call.module)[0] is not None
+
+
+def _representations(
+    call: _Call, known: dict[int, Representation | None], around: Representation | None
+) -> tuple[Known, Known]:
+    ins = tuple(known.get(id(x)) if isinstance(x, Tensor) else None for x in call.given)
+    if ins[:1] == (None,) and around and getattr(call.given[0], "shape", ())[-1:] == (around.size,):
+        ins = (around, *ins[1:])  # Such as the sum in a residual connection.
+    if _declares(call):
+        return ins, as_known(declared(call.module)[1])
+    keeps_width = isinstance(call.output, Tensor) and ins and ins[0] and call.output.shape[-1:] == (ins[0].size,)
+    return ins, (known.get(id(call.output)) or (ins[0] if keeps_width else None),)
+
+
+def _record_calls(model: nn.Module, arguments: tuple[Any, ...]) -> list[_Call]:
+    calls: list[_Call] = []
+    started: list[tuple[Any, ...]] = []
+
+    def before(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        bound = inspect.signature(module.forward).bind(*args, **kwargs)
+        started.append((bound.args, tuple(map(fresh, bound.args)), bound.kwargs))
+
+    def after(name: str, module: nn.Module, args: Any, output: Any) -> None:
+        first = output[0] if isinstance(output, tuple | list) else output
+        calls.append(_Call(name, module, *started.pop(), first))  # type: ignore[call-arg]
+
+    handles = []
+    try:
+        for name, module in model.named_modules():
+            if isinstance(module, GroupHomomorphismBasis):  # It makes weights, and never sees a feature.
+                continue
+            handles.append(module.register_forward_pre_hook(before, with_kwargs=True))
+            handles.append(module.register_forward_hook(partial(after, name)))
+        with undisturbed(model, arguments):
+            model(*map(fresh, arguments))
+    finally:
+        for handle in handles:
+            handle.remove()
+    # The pointwise function inside one of our activations sees pieces of fields, and is judged with its owner.
+    inner = {getattr(call.module, "activation", None) for call in calls if _declares(call)}
+    return [call for call in calls if call.module not in inner or _declares(call)]
