@@ -26,6 +26,7 @@ _is_batched_gradient = getattr(getattr(torch._C, "_functorch", None), "is_legacy
 """Whether `torch.autograd.grad(..., is_grads_batched=True)` may have made a tensor."""
 
 _is_functional = getattr(torch._C, "_are_functorch_transforms_active", _yes)
+_PROXY_MODE = getattr(getattr(torch._C, "_TorchDispatchModeKey", None), "PROXY", None)
 _is_tracing = getattr(torch._C, "_is_tracing", torch.jit.is_tracing)
 
 
@@ -34,9 +35,13 @@ def _is_differentiated_otherwise() -> bool:
     return _is_functional() or getattr(forward_ad, "_current_level", 0) >= 0
 
 
+def _is_making_fx() -> bool:
+    return _PROXY_MODE is None or getattr(torch._C, "_get_dispatch_mode", _yes)(_PROXY_MODE) is not None
+
+
 def is_transformed() -> bool:
     """Whether a compiler, a tracer, `torch.func` or forward mode may be at work; they need plain operations."""
-    return torch.compiler.is_compiling() or _is_tracing() or _is_differentiated_otherwise()
+    return torch.compiler.is_compiling() or _is_tracing() or _is_differentiated_otherwise() or _is_making_fx()
 
 
 def is_eager(x: Tensor, *others: Tensor | None) -> bool:

@@ -111,3 +111,11 @@ def test_a_users_frozen_module_goes_through_torchscript(name):
     x = torch.randn(3, model.head.in_features)
     for compiled in (torch.jit.trace(eq.freeze(model), x), torch.jit.script(eq.freeze(model))):
         assert_close(compiled(x), model(x), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("norm", ["layer", "rms"])
+def test_a_wide_frozen_model_that_is_cast_to_half_does_not_overflow(norm):
+    rep = 128 * group("D4").regular_representation
+    model, x = eq.EquivMLP(rep, rep, [1024], norm=norm), 300 * torch.randn(4, rep.size)
+    assert all(layer.basis.block_beats_stored_matrix() for layer in model.layers[::3])
+    assert relative(eq.freeze(model).half()(x.half()).float(), model(x)) < 0.01

@@ -12,7 +12,7 @@ from ..functional.constants import Device, ModuleWithConstants
 from ..functional.lazy import Lazy
 from ..functional.matmul import linear
 from ..functional.packing import batch_size, by_samples
-from ..functional.precision import at_full_precision, hardware
+from ..functional.precision import at_full_precision, hardware_of
 from ..functional.sparse import SparseBasis
 from ..functional.synthesis import build_synthesis
 from ..plans.blocks import BlockPlan
@@ -28,6 +28,9 @@ from .initialization import initial_coefficients
 
 MAX_STACK_ENTRIES = 2**27
 """The largest `basis_elements` that `memory_heavy` builds: 512 MiB in float32, and 1 GiB for its master."""
+
+_SAME_IRREP = 1e-8
+"""Forms of an irrep that differ by more than this would give a map that is visibly not equivariant in float64."""
 
 
 class IsotypicTensorCache(NamedTuple):
@@ -116,7 +119,7 @@ class GroupHomomorphismBasis(ModuleWithConstants):
             dense = self.work("dense")
             alone, packed = (block_work(self._plan, is_packed) for is_packed in (False, True))
             self._savings = {
-                kind: [saving(work, dense, price) for work in (alone, packed)] for kind, price in PRICES.items()
+                hardware: [saving(work, dense, price) for work in (alone, packed)] for hardware, price in PRICES.items()
             }
 
     def follow(self, tensor: Tensor) -> None:
@@ -210,23 +213,23 @@ class GroupHomomorphismBasis(ModuleWithConstants):
         return (self(w_dof) if return_dense else w_dof).to(self._template.dtype)
 
     def choose_path(self, x: Tensor) -> str:
-        """`"block"` or `"dense"`: the way that `linear` takes for this input."""
+        """`"block"` or `"dense"`: the path that `linear` takes for this input."""
         if isinstance(x, torch.fx.Proxy):
             return "block" if self.block_beats_stored_matrix() else "dense"
-        return "block" if self.block_saving(batch_size(x), hardware(x)) > 0 else "dense"
+        return "block" if self.block_saving(batch_size(x), hardware_of(x)) > 0 else "dense"
 
     def work(self, path: str) -> Work:
         """What the cost model takes a forward and backward pass by this path to do."""
         return block_work(self._plan) if path == "block" else dense_work(self.layout, self._way)
 
-    def block_saving(self, batch: int, kind: str, is_packed: bool = False) -> float:
+    def block_saving(self, batch: int, hardware: str, is_packed: bool = False) -> float:
         """How many microseconds the block product is expected to save over forming the matrix, on this hardware."""
-        fixed, per_sample = self._savings[kind][is_packed]
+        fixed, per_sample = self._savings[hardware][is_packed]
         return fixed + per_sample * batch
 
     def block_beats_stored_matrix(self) -> bool:
         """Whether the block product is faster at every batch size than a matrix that costs nothing to form."""
-        price = PRICES[hardware(self._template)]
+        price = PRICES[hardware_of(self._template)]
         return min(saving(block_work(self._plan), stored_work(self.layout), price)) > 0
 
     def linear(self, x: Tensor, w_dof: Tensor, bias: Tensor | None = None, path: str = "auto") -> Tensor:
@@ -240,14 +243,15 @@ class GroupHomomorphismBasis(ModuleWithConstants):
         y = self.affine(x, w_dof, None, path)
         return y if bias is None else y + bias.type_as(y)
 
-    def affine(self, x: Tensor, coefficients: Tensor, bias: Tensor | None, path: str = "auto") -> Tensor:
-        """`linear`, for a bias that is given by its coefficients among the invariant vectors."""
+    def affine(self, x: Tensor, w_dof: Tensor, bias_coefficients: Tensor | None, path: str = "auto") -> Tensor:
+        """`linear`, for an invariant bias that is given by its coefficients, `(invariants.dim,)`."""
         path = self.choose_path(x) if path == "auto" else path
         if path == "dense":
-            return linear(x, self._matrix(coefficients), None if bias is None else self.invariants.expand(bias))
+            bias = None if bias_coefficients is None else self.invariants.expand(bias_coefficients)
+            return linear(x, self._matrix(w_dof), bias)
         if path != "block":
             raise ValueError(f"path is 'auto', 'block' or 'dense', got {path!r}.")
-        product = partial(self.block_product.get(), coefficients, bias, packs=True, unpacks=True)
+        product = partial(self.block_product.get(), w_dof, bias_coefficients, packs=True, unpacks=True)
         sizes = self.in_rep.size, self.out_rep.size
         return by_samples(product, x, sizes, max(sizes))
 
@@ -260,7 +264,10 @@ def _checked_layout(in_side: Side, out_side: Side) -> CoefficientLayout:
         raise ValueError(f"Expected representations with coordinates, got sizes {in_side.size} and {out_side.size}.")
     layout = CoefficientLayout(in_side, out_side)
     for irrep, _ in (part for side in (in_side, out_side) for run in side.runs for part in run.parts):
-        if irrep.id in layout.blocks and (gap := distance(irrep.images, layout.blocks[irrep.id].irrep.images)) > 1e-8:
+        if (
+            irrep.id in layout.blocks
+            and (gap := distance(irrep.images, layout.blocks[irrep.id].irrep.images)) > _SAME_IRREP
+        ):
             raise ValueError(f"Irrep {irrep.id} has two forms that differ by {gap:.2g}; give the matrices more digits.")
     return layout
 

@@ -35,8 +35,8 @@ def describe(layout: CoefficientLayout) -> dict[str, Any]:
     for side in (layout.in_side, layout.out_side):
         listed = []
         for run in side.runs:
-            shapes = tuple((places[part.irrep.id], *part.copies.shape[1:]) for part in run.parts)
-            numbers = np.concatenate([part.copies.ravel() for part in run.parts])
+            shapes = tuple((places[part.irrep.id], *part.basis.shape[1:]) for part in run.parts)
+            numbers = np.concatenate([part.basis.ravel() for part in run.parts])
             if (key := (shapes, _check(numbers))) not in fields:
                 fields[key] = len(fields)
                 entries.append(numbers)
@@ -73,7 +73,7 @@ def saved_part(number: int, units: Any, copies: Array) -> Part:
 def saved_layout(fields: list[list[Part]], sides: Any) -> CoefficientLayout:
     """Each side lists its runs, as the number of a field and the steps from each coordinate to the next."""
     in_side, out_side = (
-        Side([DecomposedRun(np.cumsum(steps).reshape(-1, len(fields[k][0].copies)), fields[k]) for k, steps in listed])
+        Side([DecomposedRun(np.cumsum(steps).reshape(-1, len(fields[k][0].basis)), fields[k]) for k, steps in listed])
         for listed in sides
     )
     return CoefficientLayout(in_side, out_side)

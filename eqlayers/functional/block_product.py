@@ -5,11 +5,15 @@ irrep's endomorphisms and `theta` its block of coefficients, the o-th copy in th
 
     y[o] = sum over i and s of  theta[o, i, s] * (psi[s] @ x[i])
 
-That takes three steps on packed features. `plans/blocks.py` says where each row lies.
+`psi` is (1), (1, J) or (1, I, J, K) for a real, complex or quaternionic irrep, so all arithmetic is real.
+The sum takes three steps on packed features. `plans/blocks.py` says where each row lies.
 
     in spectrum  = to_spectrum @ x                          all the vectors psi[s] @ x[i]
     out spectrum = theta @ in spectrum, for each irrep      (o, i s) @ (i s, component batch)
     y            = from_spectrum @ (out spectrum with the bias)
+
+With `g = from_spectrum.T @ (gradient of y)`, the gradient of `theta` is `g @ in spectrum.T`, that of `x` is
+`to_spectrum.T @ theta.T @ g`, and that of the bias is its rows of `g`, summed over the batch.
 
 `reference_matrix` is the same map, slow and obvious.
 """
@@ -43,8 +47,8 @@ def reference_matrix(layout: CoefficientLayout, coefficients: Array) -> Array:
     for irrep_id, block in layout.blocks.items():
         theta = coefficients[block.span].reshape(block.shape)
         # The vectors that span each copy of the irrep, (size, multiplicity, component).
-        outputs = layout.out_side.copies_of(irrep_id, np.eye(layout.out_side.size))
-        inputs = layout.in_side.copies_of(irrep_id, np.eye(layout.in_side.size))
+        outputs = layout.out_side.components_in(irrep_id, np.eye(layout.out_side.size))
+        inputs = layout.in_side.components_in(irrep_id, np.eye(layout.in_side.size))
         for o, i, s in np.ndindex(block.shape):
             matrix += theta[o, i, s] * outputs[:, o] @ block.irrep.endomorphisms[s] @ inputs[:, i].T
     return matrix
@@ -70,6 +74,7 @@ class BlockProduct:
         """From packed `(in, batch)` to packed `(out, batch)`.
 
         Args:
+            bias: Its coefficients among the invariant vectors, as in `plans/rows.py`.
             packs: Take `(batch, in)` instead.
             unpacks: Give `(batch, out)` instead.
         """
@@ -121,6 +126,9 @@ class _Steps(ByHand):
         if needs[2]:
             of_bias = parts.outputs.bias_rows(of_spectrum).sum(1)
         return of_x, of_coefficients, of_bias
+
+    def unread(self, needs: Sequence[bool]) -> Sequence[int]:
+        return () if needs[1] else (0,)
 
     def shapes(self, x: Tensor, *others: Any) -> tuple[list[Shape], list[Shape]]:
         batch, size = x.shape[0 if self._packs else 1], self._parts.from_spectrum.shape[0]

@@ -19,9 +19,6 @@ class ByHand:
     Higher derivatives, export and `torch.func` go through `formula`, as if `gradients` were not there.
     """
 
-    is_linear = False
-    """Whether `gradients` needs no input, and is itself differentiable."""
-
     def __init__(self) -> None:
         self.key = opaque.register(self)
 
@@ -36,6 +33,10 @@ class ByHand:
     def shapes(self, x: Tensor, *others: Any) -> tuple[list[Shape], list[Shape]]:
         """Those of what `formula` returns."""
         raise NotImplementedError
+
+    def unread(self, needs: Sequence[bool]) -> Sequence[int]:
+        """The inputs on which the needed gradients do not depend. Those are not saved, and then nothing is kept."""
+        return ()
 
     def __call__(self, *inputs: Any) -> Sequence[Tensor]:
         if torch.compiler.is_compiling():
@@ -55,7 +56,9 @@ class ByHand:
         if not all(result.requires_grad for result in results):  # As for a map between sides that share no irrep.
             return [torch.zeros_like(x) if is_needed else None for x, is_needed in zip(inputs, needs)]
         wanted = [x for x, is_needed in zip(inputs, needs) if is_needed]
-        found = iter(torch.autograd.grad(results, wanted, of_results, create_graph=is_recording, allow_unused=True))
+        found = iter(
+            torch.autograd.grad(results, wanted, of_results, create_graph=is_recording, materialize_grads=True)
+        )
         return [next(found) if is_needed else None for is_needed in needs]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -64,9 +67,13 @@ class ByHand:
 
 class _Function(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, function: ByHand, *inputs: Tensor | None) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, function: ByHand, *inputs: Any) -> tuple[Tensor, ...]:
         results, kept = function.formula(*inputs)
-        ctx.save_for_backward(*(() if function.is_linear else (*inputs, *kept)))
+        unread = function.unread(ctx.needs_input_grad[1:])
+        ctx.unread = {number: (inputs[number].shape, inputs[number].dtype) for number in unread}
+        if unread:
+            inputs, kept = tuple(None if number in unread else x for number, x in enumerate(inputs)), ()
+        ctx.save_for_backward(*inputs, *kept)
         ctx.function = function
         return tuple(results)
 
@@ -74,7 +81,9 @@ class _Function(torch.autograd.Function):
     def backward(ctx: Any, *of_results: Tensor) -> tuple[Tensor | None, ...]:
         needs, saved = ctx.needs_input_grad[1:], ctx.saved_tensors
         inputs, kept = saved[: len(needs)], saved[len(needs) :]
-        is_observed = torch.is_grad_enabled() or not all(map(is_eager, of_results))
-        if is_observed and not ctx.function.is_linear:
-            return None, *ctx.function.gradients_of_formula(of_results, inputs, needs)
-        return None, *ctx.function.gradients(of_results, inputs, kept, needs)
+        if not torch.is_grad_enabled() and all(map(is_eager, of_results)):
+            return None, *ctx.function.gradients(of_results, inputs, kept, needs)
+        inputs = list(inputs)
+        for number, (shape, dtype) in ctx.unread.items():
+            inputs[number] = torch.zeros(shape, dtype=dtype, device=of_results[0].device, requires_grad=needs[number])
+        return None, *ctx.function.gradients_of_formula(of_results, inputs, needs)

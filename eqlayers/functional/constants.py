@@ -41,7 +41,9 @@ class Constant:
     def like(self, x: Tensor) -> Tensor:
         """The constant on the device of `x` and, unless it is an index, in its dtype. Each cast is made once."""
         value = self.value
-        if isinstance(x, Proxy) or (value.device == x.device and (self.is_index or value.dtype == x.dtype)):
+        if isinstance(x, Proxy):
+            return value if self.is_index else value.type_as(x)
+        if value.device == x.device and (self.is_index or value.dtype == x.dtype):
             return value
         if is_recorded(x) and not x.is_meta:
             return self._cast(x)

@@ -26,8 +26,7 @@ from .by_hand import ByHand, Gradients, Shape
 from .constants import MakeConstant
 from .grouping import cut
 from .heap import let_heap_grow
-from .norms import mean_squares
-from .packing import PACKED, Step
+from .packing import Step
 from .products import Products
 from .row_map import RowMap
 
@@ -54,7 +53,7 @@ class Gate(ByHand):
 
     def formula(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         (x,) = inputs
-        excess = mean_squares(x, PACKED, self._in_size) * self._share**2  # (r / bound) ** 2, (1, batch)
+        excess = (x * x).mean(0, keepdim=True) * self._share**2  # (r / bound) ** 2, (1, batch)
         fading = (1 + excess).reciprocal()
         knee = (excess + fading).rsqrt()  # From 1 to bound / r, with a flat start.
         cube = knee**3
@@ -94,9 +93,7 @@ class Gate(ByHand):
 
 
 class _Place(ByHand):
-    """Puts the three bands in the order of the output."""
-
-    is_linear = True
+    """Puts the three sections in the order of the output."""
 
     def __init__(self, order: RowMap, sizes: list[int]) -> None:
         super().__init__()
@@ -106,7 +103,10 @@ class _Place(ByHand):
         return (self._order(torch.cat(inputs)),), ()
 
     def gradients(self, of_results: Sequence[Tensor], inputs: Any, kept: Any, needs: Sequence[bool]) -> Gradients:
-        return cut(self._order.transposed.get()(of_results[0]), self._sizes, 0)
+        return cut(self._order.transposed.get().kernel(of_results[0]), self._sizes, 0)
+
+    def unread(self, needs: Sequence[bool]) -> Sequence[int]:
+        return range(3)
 
     def shapes(self, x: Tensor, *others: Any) -> tuple[list[Shape], list[Shape]]:
         return [(sum(self._sizes), x.shape[1])], []

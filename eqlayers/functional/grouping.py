@@ -9,18 +9,21 @@ from torch import Tensor
 from ..symmetry.matrices import Array
 from .constants import MakeConstant
 
+_MIN_STRETCH, _MAX_STRETCHES = 32, 32
+"""Moving stretches beats indexing while they are this long on average, and no more than this many."""
 
-def join(pieces: Sequence[Tensor], dim: int) -> Tensor:
-    """`torch.cat`, without the copy where there is one piece."""
-    return pieces[0] if len(pieces) == 1 else torch.cat(list(pieces), dim)
+
+def join(parts: Sequence[Tensor], dim: int) -> Tensor:
+    """`torch.cat`, without the copy where there is one part."""
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim)
 
 
 def cut(x: Tensor, sizes: Sequence[int], dim: int) -> list[Tensor]:
-    """`torch.split`, without the copy in the backward pass where there is one piece."""
+    """`torch.split`, without the copy in the backward pass where there is one part."""
     if len(sizes) < 2:
         return [x] * len(sizes)
-    pieces = x.split_with_sizes(sizes, dim)
-    return [pieces[k] for k in range(len(sizes))]  # By index, so that `freeze` can trace it.
+    parts = x.split_with_sizes(sizes, dim)
+    return [parts[k] for k in range(len(sizes))]  # By index, so that `freeze` can trace it.
 
 
 def shape_with(like: Tensor, *sizes: int, replacing: int = 1) -> tuple[int, ...]:
@@ -33,7 +36,7 @@ class Shuffle:
 
     def __init__(self, order: Array, constant: MakeConstant) -> None:
         stretches = np.split(order, np.flatnonzero(np.diff(order) != 1) + 1)
-        self._index = constant(order) if 32 * len(stretches) > min(len(order), 1024) else None
+        self._index = constant(order) if len(stretches) > min(len(order) / _MIN_STRETCH, _MAX_STRETCHES) else None
         if self._index is None:
             by_start = np.argsort([stretch[0] for stretch in stretches])
             self._sizes, self._order = [len(stretches[k]) for k in by_start], np.argsort(by_start).tolist()
@@ -41,8 +44,8 @@ class Shuffle:
     def __call__(self, x: Tensor, dim: int) -> Tensor:
         if self._index is not None:
             return take(x, self._index.like(x), dim)
-        pieces = cut(x, self._sizes, dim)
-        return join([pieces[k] for k in self._order], dim)
+        parts = cut(x, self._sizes, dim)
+        return join([parts[k] for k in self._order], dim)
 
 
 class Grouping:
@@ -72,14 +75,14 @@ class Grouping:
         if not self.is_sliced:
             return cut(self._order(x, dim), self.sizes, dim)
         turn = [size // self._turns for size in self.sizes]
-        return [piece.flatten(dim - 1, dim) for piece in cut(x.unflatten(dim, (self._turns, sum(turn))), turn, dim)]
+        return [part.flatten(dim - 1, dim) for part in cut(x.unflatten(dim, (self._turns, sum(turn))), turn, dim)]
 
-    def merge(self, pieces: Sequence[Tensor], dim: int = -1) -> Tensor:
+    def merge(self, parts: Sequence[Tensor], dim: int = -1) -> Tensor:
         if self.is_ordered:
-            return join(pieces, dim)
+            return join(parts, dim)
         if not self.is_sliced:
-            return self._inverse(join(pieces, dim), dim)
-        turns = [piece.unflatten(dim, (self._turns, size // self._turns)) for piece, size in zip(pieces, self.sizes)]
+            return self._inverse(join(parts, dim), dim)
+        turns = [part.unflatten(dim, (self._turns, size // self._turns)) for part, size in zip(parts, self.sizes)]
         return join(turns, dim).flatten(dim - 1, dim)
 
 

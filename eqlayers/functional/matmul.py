@@ -107,6 +107,9 @@ class _Linear(ByHand):
             gradient.sum(0) if needs[2] else None,
         )
 
+    def unread(self, needs: Sequence[bool]) -> Sequence[int]:
+        return () if needs[1] else (0,)
+
     def shapes(self, x: Tensor, *others: Any) -> tuple[list[Shape], list[Shape]]:
         return [(x.shape[0], others[0].shape[0])], []
 

@@ -59,7 +59,7 @@ class NormGate(ByHand):
         if not self._suits_product(x):
             return x * factors.repeat_interleave(self._field_size, 1)
         spread = linear(factors.reshape(-1, self._group), self._members.like(x).T, None)
-        return spread.view(x.shape).mul_(x).detach()  # No view, so that it may be written to.
+        return spread.view(x.shape) * x
 
     def _suits_product(self, x: Tensor) -> bool:
         if not (self._group > 1 and is_unobserved(x) and x.is_cpu):

@@ -14,14 +14,6 @@ from .packing import USER, along, batch_axis
 from .precision import matmul_is_reduced
 
 
-def mean_squares(x: Tensor, dim: int, size: int) -> Tensor:
-    """Along an axis of this size, which it keeps."""
-    # torch's norm needs no temporary. But it is slow along any other axis, and has no second derivative at zero.
-    if dim == USER and is_unobserved(x):
-        return torch.linalg.vector_norm(x, dim=dim, keepdim=True).square() / size
-    return (x * x).mean(dim, keepdim=True)
-
-
 class Centring(NamedTuple):
     """The features whose mean is subtracted: so many, all among the `length` from `start` on."""
 
@@ -51,7 +43,7 @@ class SampleNorm(ByHand):
         if self.centring is not None:
             sums = self._dots(*self._centred_part(x, mask))
             x = torch.addcmul(x, sums, along(mask, self.dim), value=-1 / self.centring.features)
-        scale = (mean_squares(x, self.dim, self.size) + eps).rsqrt()
+        scale = self._mean_squares_plus(x, eps).rsqrt()
         normalized = x.mul_(scale) if self.centring is not None and is_unobserved(x) else x * scale
         if weight is None:
             y = normalized.clone()  # The caller may write to it.
@@ -78,6 +70,13 @@ class SampleNorm(ByHand):
     def shapes(self, x: Tensor, *others: Any) -> tuple[list[Shape], list[Shape]]:
         return [x.shape], [x.shape, (x.shape[0], 1) if self.dim == USER else (1, x.shape[1])]
 
+    def _mean_squares_plus(self, x: Tensor, eps: Tensor) -> Tensor:
+        # torch's norm needs no temporary. But it is slow along any other axis, and has no second derivative at zero.
+        if self.dim == USER and is_unobserved(x):
+            norms = torch.linalg.vector_norm(x, dim=USER, keepdim=True)
+            return torch.addcmul(eps, norms, norms, value=1 / self.size)
+        return (x * x).mean(self.dim, keepdim=True) + eps
+
     def _centred_part(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         assert self.centring is not None
         _, start, length = self.centring
@@ -86,7 +85,7 @@ class SampleNorm(ByHand):
     def _dots(self, x: Tensor, vector: Tensor) -> Tensor:
         """Of each sample with a vector. It keeps the axis."""
         if is_eager(x) and x.dtype == vector.dtype and not matmul_is_reduced(x):
-            return (x @ vector if self.dim == USER else vector @ x).unsqueeze(self.dim)
+            return x.mv(vector).unsqueeze(1) if self.dim == USER else vector.unsqueeze(0).mm(x)
         return (x * along(vector, self.dim)).sum(self.dim, keepdim=True)
 
 

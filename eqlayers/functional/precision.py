@@ -22,7 +22,7 @@ def matmul_is_reduced(x: Tensor) -> bool:
     return kind in ("cpu", "cuda") and (torch.is_autocast_enabled(kind) or _float32_is_reduced(kind))
 
 
-def hardware(like: Tensor) -> str:
+def hardware_of(like: Tensor) -> str:
     """Which of the cost model's prices hold for products with this tensor."""
     if like.is_cpu:
         return "cpu"

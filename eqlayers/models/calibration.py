@@ -115,5 +115,7 @@ def _store(layer: EquivLinear, coefficients: Tensor) -> None:
 def _variances(layer: EquivLinear, outputs: Tensor) -> dict[IrrepId, float]:
     """The mean square of each irrep in the outputs `(samples, size)`, over the one that the initializer aims at."""
     layout, values = layer.basis.layout, outputs.cpu().double().numpy()
-    squares = {irrep_id: (layout.out_side.copies_of(irrep_id, values) ** 2).mean((0, 2)) for irrep_id in layout.blocks}
+    squares = {
+        irrep_id: (layout.out_side.components_in(irrep_id, values) ** 2).mean((0, 2)) for irrep_id in layout.blocks
+    }
     return {irrep_id: float(found.sum() / layout.boosts(irrep_id).sum()) for irrep_id, found in squares.items()}

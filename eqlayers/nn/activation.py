@@ -64,7 +64,7 @@ class EquivActivation(EquivModule):
             return self.activation(input)
         return by_samples(self._on_samples, input, (self.in_rep.size,) * 2, None)
 
-    def packed_step(self, x: Tensor) -> Step:
+    def packed_step(self, chain_input: Tensor) -> Step:
         if self._gated:
             return lambda packed: transposed(self._on_samples(transposed(packed)))
         return getattr(self.activation, "forward", self.activation)
@@ -76,6 +76,7 @@ class EquivActivation(EquivModule):
             if gate is None:
                 results.append(self.activation(run))
             else:
-                (gated,) = gate(self.widened(run), weights.pop(0), biases.pop(0))
+                x = self.widened(run)
+                (gated,) = gate(x, weights.pop(0).type_as(x), biases.pop(0).type_as(x))
                 results.append(gated.type_as(run))
         return self._grouping.merge(results)

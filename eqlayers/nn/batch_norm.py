@@ -87,7 +87,7 @@ class EquivBatchNorm1d(Norm):
         self.check_input(input)
         return by_samples(partial(self._normalize, USER), input, (self.in_rep.size,) * 2, None)
 
-    def packed_step(self, x: Tensor) -> Step:
+    def packed_step(self, chain_input: Tensor) -> Step:
         return partial(self._normalize, PACKED)
 
     @property

@@ -9,16 +9,13 @@ from torch.fx import Proxy
 
 from .._torch import has_hooks
 from ..functional.packing import Step, batch_size, by_samples
-from ..functional.precision import hardware
+from ..functional.precision import hardware_of
 from .linear import EquivLinear
 
 
 def is_stock(module: nn.Module) -> bool:
-    """Whether a module's `packed_step` may stand in for a call of it: its own class has one, and nothing watches it."""
-    if "packed_step" not in type(module).__dict__ or has_hooks(module):
-        return False
-    activation = module._modules.get("activation")
-    return activation is None or not _is_watched(activation)
+    """Whether `packed_step` may stand in for a call: the module's own class defines it, and no part has a hook."""
+    return "packed_step" in type(module).__dict__ and not _is_watched(module)
 
 
 def _is_watched(module: nn.Module | None) -> bool:
@@ -26,7 +23,11 @@ def _is_watched(module: nn.Module | None) -> bool:
 
 
 def run_chain(layers: Sequence[Any], x: Tensor) -> Tensor:
-    """What calling each layer in turn gives. Unless all are stock, and packing is the faster, it does just that."""
+    """What calling each layer in turn gives, for `(..., size)`.
+
+    It does just that unless both ends are `EquivLinear`, all layers are stock, and their expected savings for this
+    batch add up to more than zero.
+    """
     if not _goes_packed(layers, x):
         for layer in layers:
             x = layer(x)
@@ -45,14 +46,14 @@ def run_chain(layers: Sequence[Any], x: Tensor) -> Tensor:
 def _goes_packed(layers: Sequence[Any], x: Tensor) -> bool:
     if len(layers) < 2 or type(layers[0]) is not EquivLinear or type(layers[-1]) is not EquivLinear:
         return False
-    if isinstance(x, Proxy):  # `freeze` takes over the layers that are better off with a matrix.
+    if isinstance(x, Proxy):  # `freeze` replaces the `forward` of a layer that is faster with a matrix.
         return all(map(is_stock, layers))
-    size, batch, kind, saving = x.shape[-1], batch_size(x), hardware(x), 0.0
+    size, batch, hardware, saving = x.shape[-1], batch_size(x), hardware_of(x), 0.0
     for layer in layers:
         if not is_stock(layer) or layer.in_rep.size != size:
             return False
         size = layer.out_rep.size
-        saving += layer.packed_saving(batch, kind)
+        saving += layer.packed_saving(batch, hardware)
     return saving > 0
 
 

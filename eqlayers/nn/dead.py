@@ -111,7 +111,7 @@ def _lost_dimensions(first: StoredMap, last: StoredMap, outputs: Array) -> int:
     layout, lost = last.basis.layout, 0
     for irrep_id, block in layout.blocks.items():
         if irrep_id not in first.basis.layout.in_side.irreps and not block.irrep.is_trivial:
-            copies = layout.out_side.copies_of(irrep_id, outputs)  # (samples, multiplicity, irrep size)
+            copies = layout.out_side.components_in(irrep_id, outputs)  # (samples, multiplicity, irrep size)
             strengths = np.linalg.svd(copies.swapaxes(1, 2).reshape(-1, block.shape[0]), compute_uv=False)
             # Gates make any number of copies, each fainter than the last, so only a few are asked for.
             wanted = min(block.shape[0], last.basis.layout.in_side.multiplicity(irrep_id), _COPIES_CHECKED)

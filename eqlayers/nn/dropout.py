@@ -41,11 +41,11 @@ class EquivDropout(EquivModule):
             return input
         return input * transposed(self._fields.matrix(self._draw(input))).view(input.shape)
 
-    def packed_step(self, x: Tensor) -> Step:
+    def packed_step(self, chain_input: Tensor) -> Step:
         if not self.training or self.p == 0:
             return lambda packed: packed
         # The whole batch is drawn now, so that a random state gives the same result however it is sliced.
-        remaining = self._draw(x)
+        remaining = self._draw(chain_input)
 
         def step(packed: Tensor) -> Tensor:
             nonlocal remaining

@@ -64,7 +64,7 @@ class GatedProducts(EquivModule):
     def _on_packed(self, x: Tensor) -> Tensor:
         return self._gate.get().apply(self.activation, self.widened(x), x)
 
-    def packed_step(self, x: Tensor) -> Step:
+    def packed_step(self, chain_input: Tensor) -> Step:
         return self._on_packed
 
     def packed_saving(self, batch: int, hardware: str) -> float:

@@ -52,26 +52,16 @@ class EquivLinear(StoredMap):
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(in_rep, out_rep, bias, storage, device, dtype)
+        super().__init__(in_rep, out_rep, bias, storage, init, gain, device, dtype)
         self.in_features, self.out_features = self.in_rep.size, self.out_rep.size
-        self.init, self.gain = init, gain
-        self.reset_parameters()
         if not allow_dead_outputs:
             warn_of_unreached_outputs(self, self._symmetry_name())
-
-    @torch.no_grad()
-    def reset_parameters(self) -> None:
-        """Draw a new weight, and zero the bias."""
-        weight, bias = self.stored()
-        weight.copy_(self.basis.initialize_params(self.init, return_dense=self.storage == "dense")).mul_(self.gain)
-        if bias is not None:
-            bias.zero_()
 
     def forward(self, input: Tensor) -> Tensor:
         self.check_input(input)
         return self.basis.affine(input, *self.operands())
 
-    def packed_step(self, x: Tensor, packs: bool = False, unpacks: bool = False) -> Step:
+    def packed_step(self, chain_input: Tensor, packs: bool = False, unpacks: bool = False) -> Step:
         """At the ends of a chain, it `packs` the input or `unpacks` the output itself."""
         return partial(self.basis.block_product.get(), *self.operands(), packs=packs, unpacks=unpacks)
 

@@ -79,16 +79,19 @@ class EquivModule(Checkpointed):
 
     def widened(self, x: Tensor) -> Tensor:
         """`x` in at least float32, where its squares do not overflow."""
-        dtype = self._template.dtype if isinstance(x, torch.fx.Proxy) else x.dtype
-        return x.float() if dtype.itemsize < 4 else x
+        if isinstance(x, torch.fx.Proxy):  # A frozen model may yet be cast.
+            return x.to(torch.promote_types(x.dtype, torch.float32))
+        return x.float() if x.dtype.itemsize < 4 else x
 
     # A layer whose own class defines `packed_step` can be a step of a chain; see `chain.py`.
 
-    def packed_step(self, x: Tensor) -> Step:
-        """`forward` for packed features, with its parameters bound. It is called on each slice of the batch in turn.
+    def packed_step(self, chain_input: Tensor) -> Step:
+        """`forward` as a function from `(in_rep.size, batch)` to `(out_rep.size, batch)`.
+
+        The chain calls that function on each slice in turn, so work on parameters alone belongs outside of it.
 
         Args:
-            x: The whole input of the chain.
+            chain_input: That of the whole chain, `(..., any size)`, which tells the batch and the device.
         """
         raise NotImplementedError
 

@@ -104,7 +104,7 @@ class EquivLayerNorm(Norm):
             return F.layer_norm(input, (size,), *self._affine(), self.eps)
         return by_samples(partial(self._normalize, USER, *self._affine()), input, (size, size), None)
 
-    def packed_step(self, x: Tensor) -> Step:
+    def packed_step(self, chain_input: Tensor) -> Step:
         return partial(self._normalize, PACKED, *self._affine())
 
     def _normalize(self, dim: int, weight: Tensor | None, bias: Tensor | None, features: Tensor) -> Tensor:
@@ -112,13 +112,13 @@ class EquivLayerNorm(Norm):
         norms, eps = self._norms[dim], x.new_full((), self.eps)
         masks = [mask.like(x) for mask in self._masks]
         if len(norms) == 1:
-            return norms[0](x, eps, masks[0], weight, bias)[0].type_as(features)
+            return norms[0](x, eps, masks[0], weight, bias)[0].to(_result_dtype(features, weight))
         pools = [
             norm(pool, eps, mask, None, None)[0] for norm, pool, mask in zip(norms, self._grouping.split(x, dim), masks)
         ]
         y = self._grouping.merge(pools, dim)
         y = y if weight is None else y * along(weight, dim)
-        return (y if bias is None else y + along(bias, dim)).type_as(features)
+        return (y if bias is None else y + along(bias, dim)).to(_result_dtype(features, weight))
 
 
 class EquivRMSNorm(Norm):
@@ -145,7 +145,7 @@ class EquivRMSNorm(Norm):
         self.check_input(input)
         return F.rms_norm(input, (self.in_rep.size,), self._affine()[0], self.eps)
 
-    def packed_step(self, x: Tensor) -> Step:
+    def packed_step(self, chain_input: Tensor) -> Step:
         return partial(self._normalize_packed, self._affine()[0])
 
     def _normalize_packed(self, weight: Tensor | None, features: Tensor) -> Tensor:
@@ -154,3 +154,10 @@ class EquivRMSNorm(Norm):
             torch.finfo(x.dtype if isinstance(x, Tensor) else torch.float32).eps if self.eps is None else self.eps
         )  # As in torch.
         return self._packed_norm(x, x.new_full((), eps), None, weight, None)[0].type_as(features)
+
+
+def _result_dtype(features: Tensor, weight: Tensor | None) -> torch.dtype:
+    """Under autocast, a float32 weight brings the features back to float32."""
+    if weight is None or isinstance(features, torch.fx.Proxy):
+        return features.dtype
+    return torch.promote_types(features.dtype, weight.dtype)

@@ -16,7 +16,7 @@ from ..symmetry import RepresentationLike
 from ..weights.checkpointed import State
 from ..weights.computed import computed, is_written_back
 from ..weights.guard import SHARDED, Guard, distance_moved
-from ..weights.pieces import Pieces
+from ..weights.partial_writes import PartialWrites
 from ..weights.records import KEY, Record
 from ..weights.replacement import retire
 from .module import EquivModule
@@ -35,7 +35,12 @@ def check_storage(storage: str) -> str:
 
 
 class StoredMap(EquivModule):
-    """Holds the parameters of an affine map, and keeps it equivariant however they are written, loaded or copied."""
+    """Holds the parameters of an affine map, and keeps it equivariant however they are written, loaded or copied.
+
+    A subclass writes `forward` from `operands()`, as by `self.basis.affine(x, *self.operands())`. It gets both
+    storages, checkpoints, `freeze` and the tools. `in_rep` and `out_rep` are those of the matrix: if `forward` takes
+    something else, as a convolution does, `input_reps` says so. The arguments are those of `EquivLinear`.
+    """
 
     coefficients: nn.Parameter
     bias_coefficients: nn.Parameter | None
@@ -47,17 +52,29 @@ class StoredMap(EquivModule):
         out_rep: RepresentationLike,
         bias: bool,
         storage: str,
+        init: str,
+        gain: float,
         device: Device,
         dtype: torch.dtype | None,
     ) -> None:
         super().__init__(in_rep, out_rep, device, dtype)
         self.basis = GroupHomomorphismBasis(self.in_rep, self.out_rep, device=device, dtype=dtype)
-        self._pieces = Pieces()
+        self._writes = PartialWrites()
         self._invariants = self.basis.invariants
         dense = check_storage(storage) == "dense"
         weight = self.new_parameter(*((self.out_rep.size, self.in_rep.size) if dense else (self.basis.dim,)))
         offset = self.new_parameter(self.out_rep.size if dense else self._invariants.dim)
         self.store(storage, weight, offset if bias and self._invariants.dim else None)
+        self.init, self.gain = init, gain
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Draw a new weight, and zero the bias."""
+        weight, bias = self.stored()
+        weight.copy_(self.basis.initialize_params(self.init, return_dense=self.storage == "dense")).mul_(self.gain)
+        if bias is not None:
+            bias.zero_()
 
     def store(self, storage: str, weight: nn.Parameter, bias: nn.Parameter | None) -> None:
         """Hold these parameters, which have the shapes of that storage."""
@@ -76,14 +93,14 @@ class StoredMap(EquivModule):
         return held[weight], held[bias]
 
     def operands(self) -> tuple[Tensor, Tensor | None]:
-        """The coefficients of the weight and of the bias to compute with, which are equivariant whatever is stored."""
+        """The coefficients `(basis.dim,)` and the bias coefficients `(basis.invariants.dim,)`, whatever is stored."""
         weight, bias = self.stored()
         if not torch.compiler.is_compiling():
-            self._pieces.forget()  # The writing is over, and they are as large as the matrix.
+            self._writes.forget()  # The writing is over, and they are as large as the matrix.
         if self.storage == "dense":
             if is_sharded(self):
                 raise RuntimeError(SHARDED)
-            weight, bias = self._in_storage("coefficients", weight, bias)
+            weight, bias = self._nearest_parameters("coefficients", weight, bias)
         return weight, bias
 
     @property
@@ -92,7 +109,7 @@ class StoredMap(EquivModule):
         if self.storage == "dense":
             return self._dense("weight", self.stored()[0])
         return computed(
-            self.stored()[0], self.basis.forward, self.basis.projection_coefficients, self._pieces, "weight"
+            self.stored()[0], self.basis.forward, self.basis.projection_coefficients, self._writes, "weight"
         )
 
     @weight.setter
@@ -107,7 +124,7 @@ class StoredMap(EquivModule):
             return None if bias is None else self._dense("bias", bias)
         if (coefficients := self.stored()[1]) is None:
             return None
-        return computed(coefficients, self._invariants.expand, self._reduce_bias, self._pieces, "bias")
+        return computed(coefficients, self._invariants.expand, self._reduce_bias, self._writes, "bias")
 
     @bias.setter
     def bias(self, value: Tensor | None) -> None:
@@ -136,7 +153,7 @@ class StoredMap(EquivModule):
         project_bias = partial(at_full_precision, self._invariants.project)
         return {"weight": self.basis.orthogonal_projection, "bias": project_bias}
 
-    def _in_storage(self, storage: str, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def _nearest_parameters(self, storage: str, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """The parameters of that storage which are nearest to a dense weight and bias."""
         if storage == "dense":
             return self.basis.orthogonal_projection(weight), None if bias is None else self._projections()["bias"](bias)
@@ -156,7 +173,7 @@ class StoredMap(EquivModule):
         coefficients, bias = self.operands()
         bias = None if bias is None else self._invariants.expand(bias)
         parameters: list[Any] = []
-        for old, value in zip(self.stored(), self._in_storage(storage, self.basis(coefficients), bias)):
+        for old, value in zip(self.stored(), self._nearest_parameters(storage, self.basis(coefficients), bias)):
             if old is not None and value is not None:
                 retire(old, "`convert_storage` replaced them")
                 converted.setdefault(old, nn.Parameter(value, old.requires_grad))
@@ -186,7 +203,7 @@ class StoredMap(EquivModule):
         weight = saved.saved_matrix(record["basis"], coefficients).to(coefficients)
         bias = state.pop(prefix + "bias_coefficients", None)
         bias = None if bias is None else self._invariants.expand(self._in_own_precision(bias))
-        for name, value in zip(PARAMETER_NAMES[self.storage], self._in_storage(self.storage, weight, bias)):
+        for name, value in zip(PARAMETER_NAMES[self.storage], self._nearest_parameters(self.storage, weight, bias)):
             if value is not None:
                 state[prefix + name] = value
 
@@ -235,7 +252,7 @@ class StoredMap(EquivModule):
         if self._guard is not None:
             self._guard.detach()
         self._guard = (
-            Guard(self, self._projections(), (self.in_rep, self.out_rep), self._pieces)
+            Guard(self, self._projections(), (self.in_rep, self.out_rep), self._writes)
             if self.storage == "dense"
             else None
         )
@@ -267,7 +284,7 @@ class StoredMap(EquivModule):
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in super().__getstate__().items() if name != "_guard"}
-        return state | {"_pieces": Pieces()}
+        return state | {"_writes": PartialWrites()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

@@ -29,11 +29,12 @@ class Stack(NamedTuple):
     """Neighbouring blocks of one shape, which share a batched product."""
 
     irreps: list[IrrepId]
-    height: int
+    outputs: int
     """Each irrep's multiplicity in the output."""
-    width: int
+    inputs: int
     """Its multiplicity in the input, times its endomorphisms."""
     components: int
+    """The rows of one copy: the irrep's size, unless it stays in its field's coordinates."""
 
 
 class Band(NamedTuple):
@@ -66,13 +67,16 @@ class BlockPlan:
         self._rests = {i: rest for i in layout.blocks if (rest := _rest_of_field(layout, i)) is not None}
         neighbours = groupby(layout.blocks.values(), self._shape)
         self.stacks = [Stack([block.irrep.id for block in blocks], *shape) for shape, blocks in neighbours]
-        self.coefficient_bands = self._bands([(stack.height, stack.width) for stack in self.stacks], None)
-        self.in_bands = self._bands([(stack.width, stack.components) for stack in self.stacks], layout.in_side)
-        self.out_bands = self._bands([(stack.height, stack.components) for stack in self.stacks], layout.out_side)
+        self.coefficient_bands = self._bands([(stack.outputs, stack.inputs) for stack in self.stacks], None)
+        self.in_bands = self._bands([(stack.inputs, stack.components) for stack in self.stacks], layout.in_side)
+        self.out_bands = self._bands([(stack.outputs, stack.components) for stack in self.stacks], layout.out_side)
 
     def _shape(self, block: Block) -> tuple[int, int, int]:
         rest = self._rests.get(block.irrep.id)
-        components = block.irrep.size if rest is None else sum(rest.shape)
+        components = block.irrep.size
+        if rest is not None:
+            field_size, rest_size = rest.shape
+            components = field_size + rest_size
         return block.shape[0], block.shape[1] * block.shape[2], components
 
     def _bands(self, shapes: list[tuple[int, int]], side: Side | None) -> list[Band]:
@@ -92,7 +96,9 @@ class BlockPlan:
         side = self.layout.out_side
         for number, stack in enumerate(self.stacks):
             irrep_id, holders = stack.irreps[0], side.holders[stack.irreps[0]]
-            if side.irreps[irrep_id].is_trivial and len(stack.irreps) == len(holders) == holders[0].basis.size == 1:
+            is_trivial_alone = side.irreps[irrep_id].is_trivial and len(stack.irreps) == 1
+            is_one_run_of_scalars = len(holders) == 1 and len(holders[0].basis) == 1
+            if is_trivial_alone and is_one_run_of_scalars:
                 return number
         return None
 
@@ -139,7 +145,8 @@ class BlockPlan:
                     rows = start + per_copy * holder.numbers[:, None] + np.arange(per_copy)[:, None]
                     rows = rearrange(rows, "in_field row copies -> (in_field row) copies")
                     if (rest := self._rests.get(irrep_id)) is None:
-                        matrix = np.einsum("sab,fmb->msaf", endomorphisms, holder.basis).reshape(len(rows), -1)
+                        moved = np.einsum("sab,fmb->msaf", endomorphisms, holder.basis)
+                        matrix = rearrange(moved, "in_field psi component field -> (in_field psi component) field")
                         by_run[holder.run].append(Piece(matrix, rows, inputs))
                     else:
                         copied.append(Piece.copying(rows[: len(rest)].T, inputs.T))

@@ -67,7 +67,7 @@ class Side:
                 irrep_id = part.irrep.id
                 start = self.multiplicity(irrep_id)
                 self.irreps[irrep_id] = part.irrep
-                self.holders.setdefault(irrep_id, []).append(Holder(number, run.coordinates, part.copies, start))
+                self.holders.setdefault(irrep_id, []).append(Holder(number, run.coordinates, part.basis, start))
                 self._multiplicities[irrep_id] = start + part.multiplicity * run.copies
 
     @classmethod
@@ -83,7 +83,7 @@ class Side:
         holders = self.holders[irrep_id]
         return np.concatenate([np.tile(holder.coordinates[:, 0], len(holder.numbers)) for holder in holders])
 
-    def copies_of(self, irrep_id: IrrepId, samples: Array) -> Array:
+    def components_in(self, irrep_id: IrrepId, samples: Array) -> Array:
         """`(batch, size)` to the components in each copy of an irrep, `(batch, multiplicity, irrep size)`."""
         components = []
         for holder in self.holders[irrep_id]:

@@ -73,7 +73,7 @@ def decompose(images: Array, action: actions.Action) -> list[Part]:
 
         >>> import eqlayers as eq
         >>> field = eq.groups.symmetric(3).standard_representation.fields[0]
-        >>> sorted(part.copies.shape for part in decompose(field.images, field))
+        >>> sorted(part.basis.shape for part in decompose(field.images, field))
         [(3, 1, 1), (3, 1, 2)]
     """
     size = images.shape[-1]

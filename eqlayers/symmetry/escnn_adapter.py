@@ -162,7 +162,7 @@ def _field(symmetry: EscnnGroup, block: Array, columns: Sequence[tuple[Irrep, Ar
     verify(rho, parts, _TOLERANCE)
     change = polar(stacked(parts))  # The parts of a rounded change of basis are not quite orthogonal.
     pieces = np.split(change, np.cumsum([part.size for part in parts])[:-1], axis=1)
-    parts = [Part(part.irrep, piece.reshape(part.copies.shape)) for part, piece in zip(parts, pieces)]
+    parts = [Part(part.irrep, piece.reshape(part.basis.shape)) for part, piece in zip(parts, pieces)]
     irreps = [part.irrep.action for part in parts for _ in range(part.multiplicity)]
     return Field(symmetry, partial(actions.from_irreps, irreps, change), None, partial(_given, parts))
 

@@ -38,21 +38,21 @@ class Irrep:
 
 
 class Part(NamedTuple):
-    """The copies of one irrep in a field: `copies[:, k]` is an orthonormal basis of the k-th."""
+    """The copies of one irrep in a field: `basis[:, k]` is an orthonormal basis of the k-th."""
 
     irrep: Irrep
-    copies: Array
+    basis: Array
 
     @property
     def multiplicity(self) -> int:
-        return self.copies.shape[1]
+        return self.basis.shape[1]
 
     @property
     def size(self) -> int:
         """How many of the field's dimensions the copies fill."""
-        return self.copies[0].size
+        return self.basis[0].size
 
 
 def stacked(parts: Sequence[Part]) -> Array:
     """The parts side by side: a field's change of basis, columns ordered (irrep, copy, component)."""
-    return np.concatenate([part.copies.reshape(len(part.copies), -1) for part in parts], axis=1)
+    return np.concatenate([part.basis.reshape(len(part.basis), -1) for part in parts], axis=1)

@@ -226,7 +226,7 @@ class Representation:
         check_matrix_size(self.size)
         matrix, start = np.zeros((self.size, self.size)), 0
         for part, k, coordinates in self._irrep_copies:
-            matrix[coordinates, start : start + part.irrep.size] = part.copies[:, k]
+            matrix[coordinates, start : start + part.irrep.size] = part.basis[:, k]
             start += part.irrep.size
         return matrix
 

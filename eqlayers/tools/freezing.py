@@ -19,6 +19,7 @@ from ..functional import attention, carried
 from ..nn.attention import EquivMultiheadAttention
 from ..nn.linear import EquivLinear
 from ..nn.module import EquivModule
+from ..nn.stored_map import StoredMap
 from ..symmetry import Representation
 
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.TransformerEncoder, nn.TransformerDecoder)
@@ -106,9 +107,9 @@ class _Freezer:
                 setattr(result, name, value)
         vars(result).update(_sizes(module))
         tensors: dict[str, Tensor | None] = dict(chain(module._parameters.items(), module.named_buffers(recurse=False)))
-        if isinstance(module, EquivLinear):
-            linear = self._linears[module]
-            tensors = ({} if is_inner else tensors) | {"weight": linear.weight, "bias": linear.bias}
+        if isinstance(module, StoredMap):
+            computed: Any = self._linears[module] if isinstance(module, EquivLinear) else module
+            tensors = ({} if is_inner else tensors) | {"weight": computed.weight, "bias": computed.bias}
         for name, tensor in tensors.items():
             if not hasattr(result, name):
                 result.register_buffer(name, None if tensor is None else self._keep(tensor))

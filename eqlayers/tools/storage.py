@@ -5,7 +5,7 @@ from typing import TypeVar
 from torch import Tensor, nn
 
 from ..nn.linear import EquivLinear
-from ..nn.stored_map import check_storage
+from ..nn.stored_map import StoredMap, check_storage
 from ..symmetry import RepresentationLike
 
 M = TypeVar("M", bound=nn.Module)
@@ -15,8 +15,8 @@ class ConstrainedLinear(EquivLinear, nn.Linear):  # type: ignore[misc]
     """What `constrain` turns an `nn.Linear` into: both that and an `EquivLinear`."""
 
 
-def _layers(model: nn.Module) -> list[EquivLinear]:
-    return [module for module in model.modules() if isinstance(module, EquivLinear)]
+def _layers(model: nn.Module) -> list[StoredMap]:
+    return [module for module in model.modules() if isinstance(module, StoredMap)]
 
 
 def project_(model: M) -> M:

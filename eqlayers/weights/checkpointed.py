@@ -61,11 +61,11 @@ class Checkpointed(ModuleWithConstants):
         return {"version": records.FORMAT_VERSION, "symmetry": symmetry, **self.architecture(), **self.meaning()}
 
     @cached_property
-    def _packed_record(self) -> Array:
-        return records.pack(self._record)
+    def _encoded_record(self) -> Array:
+        return records.encode(self._record)
 
     def get_extra_state(self) -> Tensor:
-        return self._template.new_tensor(self._packed_record)
+        return self._template.new_tensor(self._encoded_record)
 
     _extra_state = property(get_extra_state)
 
@@ -100,19 +100,19 @@ class Checkpointed(ModuleWithConstants):
             module = stand_in if isinstance(stand_in, Checkpointed) else module
             module._check(state, f"{prefix}{name}.", is_whole=record is not None)
         if record is not None and record is not self._record:
-            state[prefix + KEY] = torch.from_numpy(records.pack(record))  # So that it is migrated only once.
+            state[prefix + KEY] = torch.from_numpy(records.encode(record))  # So that it is migrated only once.
         return record
 
-    def _read(self, packed: Tensor | None, key: str, is_whole: bool) -> Record | None:
+    def _read(self, encoded: Tensor | None, key: str, is_whole: bool) -> Record | None:
         """The record in the current format, if it fits this module. A tensor without values holds none."""
-        if packed is None or packed.is_meta or not packed.any():
+        if encoded is None or encoded.is_meta or not encoded.any():
             return None
-        packed = packed.detach().cpu()
-        if torch.equal(packed, torch.from_numpy(self._packed_record).to(packed.dtype)):
+        encoded = encoded.detach().cpu()
+        if torch.equal(encoded, torch.from_numpy(self._encoded_record).to(encoded.dtype)):
             return self._record
-        numbers = packed.double().numpy()
+        numbers = encoded.double().numpy()
         try:
-            record = records.unpack(numbers) if records.is_packed(numbers) else format_1.unpack(numbers)
+            record = records.decode(numbers) if records.is_encoded(numbers) else format_1.decode(numbers)
         except records.DamagedRecordError:
             raise RuntimeError(
                 f"The checkpoint's entry {key!r} is damaged. It records the symmetry and the architecture, and "
@@ -138,7 +138,7 @@ class Checkpointed(ModuleWithConstants):
             cast(_Buffers, self._buffers).given = None
 
     def _forget_record(self) -> None:
-        for name in ("_record", "_packed_record"):
+        for name in ("_record", "_encoded_record"):
             vars(self).pop(name, None)
 
     def _follow_parameters(self, incompatible_keys: Any) -> None:
@@ -178,7 +178,7 @@ class _Buffers(dict[str, Tensor | None]):
             return super().__getitem__(name)
         if self.given is not None or torch.compiler.is_compiling() or (owner := self._owner()) is None:
             return self.given
-        return torch.tensor(owner._packed_record, device="cpu")
+        return torch.tensor(owner._encoded_record, device="cpu")
 
     def __setitem__(self, name: str, value: Tensor | None) -> None:
         if name != KEY:

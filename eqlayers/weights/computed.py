@@ -9,22 +9,22 @@ import torch
 from torch import Tensor, nn
 
 from .._torch import is_recorded, version, without_subclasses
-from .pieces import Pieces
+from .partial_writes import PartialWrites
 
 Map = Callable[[Tensor], Tensor]
 
 _FREEZERS = (Tensor.requires_grad_, Tensor.requires_grad.__set__)  # type: ignore[attr-defined]
 
 
-def computed(coefficients: Tensor, synthesize: Map, project: Map, pieces: Pieces, name: str) -> Tensor:
+def computed(coefficients: Tensor, synthesize: Map, project: Map, writes: PartialWrites, name: str) -> Tensor:
     """`synthesize(coefficients)`. A write to it, or to a view of it, sets the coefficients to its projection."""
     if is_recorded(coefficients):
         return synthesize(coefficients)
 
     def store(value: Tensor) -> None:
-        whole = pieces.whole(name, value)
+        whole = writes.whole(name, value)
         coefficients.copy_(project(whole))
-        pieces.remember(name, whole, synthesize(coefficients))
+        writes.remember(name, whole, synthesize(coefficients))
 
     # Tensors that are made in inference mode do not count their writes.
     has_grad = torch.is_grad_enabled()

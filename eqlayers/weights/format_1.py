@@ -30,7 +30,7 @@ from ..symmetry.products import Factor, irrep_ids
 from .records import DamagedRecordError, Record
 
 
-def unpack(numbers: Array) -> Record:
+def decode(numbers: Array) -> Record:
     """A record of format 1 is compressed JSON, one byte to a number."""
     try:
         # Rounded, because averaging state dicts, as for a target network, turned the bytes into floats.

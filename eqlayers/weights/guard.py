@@ -21,7 +21,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
 from .._torch import is_recorded, rebind_hooks, version
-from .pieces import Pieces
+from .partial_writes import PartialWrites
 
 Projection = Callable[[Tensor], Tensor]
 
@@ -44,8 +44,10 @@ def distance_moved(value: Tensor, projected: Tensor) -> float:
 class Guard:
     """Watches the named parameters of one module, which makes a new guard whenever they may have been replaced."""
 
-    def __init__(self, module: nn.Module, projections: dict[str, Projection], symmetry: object, pieces: Pieces) -> None:
-        self.symmetry, self._pieces = symmetry, pieces
+    def __init__(
+        self, module: nn.Module, projections: dict[str, Projection], symmetry: object, writes: PartialWrites
+    ) -> None:
+        self.symmetry, self._writes = symmetry, writes
         self._parameters = module._parameters
         self._projections = projections
         self._versions: dict[str, object] = {}
@@ -91,10 +93,10 @@ class Guard:
             if not if_written or self._versions.get(name) != version(parameter):
                 with torch.inference_mode(parameter.is_inference()):
                     value = parameter.data
-                    whole = self._pieces.whole(name, value)
+                    whole = self._writes.whole(name, value)
                     if distance_moved(value, projected := projection(whole)):
                         value.copy_(projected)
-                        self._pieces.remember(name, whole, projected)
+                        self._writes.remember(name, whole, projected)
                 self._versions[name] = version(parameter)
 
 

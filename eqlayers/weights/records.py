@@ -57,7 +57,7 @@ def portable(numbers: list[float]) -> list[float]:
     return [round(number, 6) + 0.0 if isinstance(number, float) else number for number in numbers]
 
 
-def pack(record: Record) -> Array:
+def encode(record: Record) -> Array:
     arrays: list[Array] = []
     header = json.dumps(_encoded(record, arrays), separators=(",", ":")).encode()
     content = np.frombuffer(_PREAMBLE.pack(len(header), zlib.crc32(header)) + header, np.uint8)
@@ -65,13 +65,13 @@ def pack(record: Record) -> Array:
     return np.concatenate([[_UNIT, -_UNIT], _DIGITS[digits], *(array.ravel() for array in arrays)])
 
 
-def is_packed(numbers: Array) -> bool:
-    """Whether the numbers begin as the result of `pack` does."""
+def is_encoded(numbers: Array) -> bool:
+    """Whether the numbers begin as the result of `encode` does."""
     return len(numbers) > 2 * _PREAMBLE.size + 2 and numbers[0] * numbers[1] < 0
 
 
-def unpack(numbers: Array) -> Record:
-    """The inverse of `pack`, for any multiple of its result."""
+def decode(numbers: Array) -> Record:
+    """The inverse of `encode`, for any multiple of its result."""
     if not np.isfinite(numbers).all():
         raise DamagedRecordError
     preamble, rest = np.split(numbers[2:] * (_UNIT / numbers[0]), [2 * _PREAMBLE.size])

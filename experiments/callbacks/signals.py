@@ -76,6 +76,6 @@ class SignalProbe:
         for field, index in self._reps[name].runs if name in self._reps else ():
             fields = x[..., torch.tensor(index, device="cpu")]
             for part in field.parts:
-                pieces.append((self._names[part.irrep.id], fields @ x.new_tensor(part.copies).flatten(1)))
+                pieces.append((self._names[part.irrep.id], fields @ x.new_tensor(part.basis).flatten(1)))
         for irrep, piece in pieces:
             self.totals[self._rows[name, direction, irrep]] += x.new_tensor([piece.square().sum(), piece.numel()])

@@ -6,15 +6,19 @@ import pickle
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
 from torch.func import functional_call, grad, jacfwd, jacrev, vmap
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.optim.swa_utils import AveragedModel
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from zoo import MODULES, build, first, force_path, group, inputs_for, layer_rep, randomize, relative
 
 import eqlayers as eq
+from eqlayers.nn.chain import is_stock
 
 
 @pytest.fixture(params=MODULES)
@@ -266,3 +270,37 @@ def test_cuda_matches_the_cpu(case, name, path):
         assert_close(eq.freeze(twin)(*on_gpu), twin.eval()(*on_gpu), rtol=1e-3, atol=1e-3)
     with torch.autocast("cuda", torch.bfloat16):
         assert all(g.isfinite().all() for g in gradients(module.train(), on_gpu))
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_packed_step_is_the_forward_pass(module, training):
+    if "packed_step" not in vars(type(module)):
+        assert not is_stock(module)
+        return
+    x = torch.randn(40, module.train(training).in_rep.size)
+    results = []
+    for function in (module, lambda x: module.packed_step(x)(x.T.contiguous()).T):
+        torch.manual_seed(0)
+        results.append(function(x))
+    assert_close(*results)
+    if not (module.needs_whole_batch or isinstance(module, eq.EquivDropout)):
+        assert_close(module(x[:9]), results[0][:9])
+
+
+def test_selective_checkpointing_and_make_fx(module, path):
+    inputs = inputs_for(module, 4, 8)
+    expected = gradients(module, inputs)
+    products = [torch.ops.aten.mm.default, torch.ops.aten.bmm.default, torch.ops.aten.addmm.default]
+    contexts = partial(create_selective_checkpoint_contexts, products)
+    for function in (
+        partial(checkpoint, module, use_reentrant=False, context_fn=contexts),
+        make_fx(lambda *x: output(module, x))(*inputs),
+    ):
+        assert_close(gradients(module, inputs, function), expected, rtol=1e-3, atol=1e-4)
+
+
+def test_frozen_in_half_precision(module):
+    inputs = inputs_for(module, 3, 5)
+    expected = output(module, inputs)
+    for frozen in (eq.freeze(module).half(), eq.freeze(module.half())):
+        assert relative(output(frozen, [x.half() for x in inputs]).float(), expected) < 0.02

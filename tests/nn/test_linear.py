@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from zoo import build, group, layer_rep, randomize, relative
 
 import eqlayers as eq
+from eqlayers.nn.stored_map import StoredMap
 from eqlayers.symmetry.irreps import Part
 from eqlayers.symmetry.matrices import polar
 
@@ -50,7 +51,7 @@ def rep_with_another_change_of_basis(seed):
     rep = 2 * G.regular_representation + G.standard_representation.tensor_power(2)
     for field in rep.fields:
         mixes = [polar(rng.normal(size=(part.multiplicity,) * 2)) for part in field.parts]
-        field.parts = tuple(Part(p.irrep, np.einsum("fmd,mn->fnd", p.copies, m)) for p, m in zip(field.parts, mixes))
+        field.parts = tuple(Part(p.irrep, np.einsum("fmd,mn->fnd", p.basis, m)) for p, m in zip(field.parts, mixes))
     return rep
 
 
@@ -161,3 +162,43 @@ def test_converting_keeps_parameters_that_the_user_added():
     layer.scale = scale = nn.Parameter(torch.ones(()))
     parameters = dict(eq.convert_storage(layer, "dense").named_parameters())
     assert parameters.keys() == {"weight", "bias", "scale"} and parameters["scale"] is scale
+
+
+def test_a_layer_that_does_not_train_leaves_its_input_free(path):
+    rep = 32 * group("D4").regular_representation
+    layer, x = eq.EquivLinear(rep, rep).requires_grad_(False), torch.randn(64, rep.size, requires_grad=True)
+    hidden = x.clone()
+    hidden += layer(hidden)
+    for create_graph in (True, False):
+        (slope,) = torch.autograd.grad(hidden.sum(), x, create_graph=create_graph)
+        assert_close(slope, (1 + layer.weight.sum(0)).expand_as(x), rtol=1e-4, atol=1e-4)
+
+
+class OverTime(StoredMap):
+    """A convolution of two taps along the axis before the features."""
+
+    def __init__(self, rep, storage):
+        super().__init__(2 * rep, rep, True, storage, "kaiming_uniform", 1.0, None, None)
+
+    @property
+    def input_reps(self):
+        return (self.out_rep,)
+
+    def forward(self, x):
+        return self.basis.affine(torch.cat([x, x.roll(1, -2)], -1), *self.operands())
+
+
+@pytest.mark.parametrize(("storage", "other"), [("coefficients", "dense"), ("dense", "coefficients")])
+def test_another_kind_of_layer_gets_storage_checkpoints_and_tools_for_free(storage, other):
+    layer, loaded = (OverTime(layer_rep("mixed"), name) for name in (storage, other))
+    x = torch.randn(3, 5, layer.out_rep.size)
+    assert 1 < layer(x).var() < 4
+    expected = randomize(layer)(x)
+    eq.assert_equivariant(layer)
+    assert_close(layer.weight, layer.basis.orthogonal_projection(layer.weight))
+    loaded.load_state_dict(layer.state_dict())
+    frozen = eq.freeze(nn.ParameterDict({"layer": layer}))["layer"]
+    assert_close(frozen.weight, layer.weight)
+    for twin in (loaded, frozen, eq.convert_storage(layer, other)):
+        assert_close(twin(x), expected)
+    assert layer.storage == other

@@ -13,7 +13,7 @@ import torch
 from scipy.optimize import nnls
 
 import eqlayers as eq
-from eqlayers.functional.precision import hardware
+from eqlayers.functional.precision import hardware_of
 from eqlayers.plans.cost import PRICES, Work
 
 from . import peers
@@ -77,10 +77,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     torch.set_num_threads(1)
     setting = Setting(torch.device(options.device), getattr(torch, options.dtype))
     measured = measure(setting, options.cases, options.max_width, options.seconds, options.seed)
-    kind = hardware(setting.randn(1))
-    for name, prices in (("in use", PRICES[kind]), ("fitted", fit(measured))):
+    hardware = hardware_of(setting.randn(1))
+    for name, prices in (("in use", PRICES[hardware]), ("fitted", fit(measured))):
         found = regrets(measured, prices)
-        print(f"{kind}, {name}: {prices}")
+        print(f"{hardware}, {name}: {prices}")
         print(
             f"    near the better path in {(found <= _NEAR).sum()} of {len(found)} layers; at worst {found.max():.2f}"
         )

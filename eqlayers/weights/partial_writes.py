@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 
-class Pieces:
+class PartialWrites:
     """Remembers what was written before it was projected, so that all pieces are projected together.
 
     Projected one after another, the rows of an equivariant matrix would not add up to that matrix.
