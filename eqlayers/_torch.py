@@ -52,9 +52,9 @@ def is_eager(x: Tensor, *others: Tensor | None) -> bool:
     return type(x) in _PLAIN_TYPES and not is_transformed() and not _is_batched_gradient(x)
 
 
-def is_unobserved(x: Tensor, *others: Tensor | None) -> bool:
-    """Whether neither autograd nor a transform will look at an operation on these."""
-    return not torch.is_grad_enabled() and is_eager(x, *others)
+def is_unobserved(x: Tensor) -> bool:
+    """Whether neither autograd nor a transform will look at an operation on `x`."""
+    return not torch.is_grad_enabled() and is_eager(x)
 
 
 def allows_kernels(x: Tensor, *others: Tensor | None) -> bool:
@@ -87,20 +87,29 @@ def is_exporting() -> bool:
     return torch.compiler.is_compiling() and getattr(torch.compiler, "_is_exporting_flag", True)
 
 
-def has_hooks(module: nn.Module) -> bool:
-    """Whether calling the module may run more than its class's `forward`."""
-    own, shared = module.__dict__, nn.modules.module
-    return bool(
-        "forward" in own
-        or getattr(module, "_forward_hooks", True)
-        or getattr(module, "_forward_pre_hooks", True)
-        or getattr(module, "_backward_hooks", True)
-        or getattr(module, "_backward_pre_hooks", True)
-        or getattr(shared, "_global_forward_hooks", True)
-        or getattr(shared, "_global_forward_pre_hooks", True)
-        or getattr(shared, "_global_backward_hooks", True)
-        or getattr(shared, "_global_backward_pre_hooks", True)
-    )
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_ARE_HOOKS_KNOWN = all(hasattr(nn.Module(), name) and hasattr(nn.modules.module, f"_global{name}") for name in _HOOKS)
+
+
+def has_hooks(*modules: nn.Module | None, in_parts: bool = False) -> bool:
+    """Whether calling one of the modules, or one of their parts, may run more than its class's `forward`."""
+    # Each name is spelled out, since a model asks this of all its layers on every call.
+    shared = nn.modules.module
+    if not _ARE_HOOKS_KNOWN or shared._global_forward_hooks or shared._global_forward_pre_hooks:
+        return True
+    if shared._global_backward_hooks or shared._global_backward_pre_hooks:
+        return True
+    waiting = list(modules)
+    while waiting:
+        if (module := waiting.pop()) is None:
+            continue
+        if module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks:
+            return True
+        if "forward" in module.__dict__:
+            return True
+        if in_parts:
+            waiting.extend(module._modules.values())
+    return False
 
 
 def hooks_of(module: nn.Module) -> dict[str, Any]:
@@ -132,13 +141,12 @@ onednn_linear = _onednn_linear if hasattr(torch.ops.mkldnn, "_linear_pointwise")
 """`F.linear` without a bias, by oneDNN, if this torch has it."""
 
 
-def bag_sums(table: Tensor, indices: Tensor, starts: Tensor, weights: Tensor) -> Tensor:
-    """`F.embedding_bag` with `mode="sum"`, without the checks in Python that would double its time."""
-    if (operator := getattr(torch, "embedding_bag", None)) is None:
-        return nn.functional.embedding_bag(
-            indices, table, starts, mode="sum", per_sample_weights=weights, include_last_offset=True
-        )
-    return operator(table, indices, starts, False, 0, False, weights, True)[0]
+def bag_sums(indices: Tensor, starts: Tensor, weights: Tensor) -> Callable[[Tensor], Tensor]:
+    """`F.embedding_bag` with `mode="sum"` as a function of its table, without the checks that would double its time."""
+    if (operator := getattr(torch, "_embedding_bag_forward_only", None)) is None:
+        options: dict[str, Any] = {"mode": "sum", "per_sample_weights": weights, "include_last_offset": True}
+        return lambda table: nn.functional.embedding_bag(indices, table, starts, **options)
+    return lambda table: operator(table.contiguous(), indices, starts, False, 0, False, weights, True)[0]
 
 
 def sigmoid_backward(gradient: Tensor, result: Tensor) -> Tensor:

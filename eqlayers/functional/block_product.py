@@ -15,25 +15,28 @@ The sum takes three steps on packed features. `plans/blocks.py` says where each 
 With `g = from_spectrum.T @ (gradient of y)`, the gradient of `theta` is `g @ in spectrum.T`, that of `x` is
 `to_spectrum.T @ theta.T @ g`, and that of the bias is its rows of `g`, summed over the batch.
 
-`reference_matrix` is the same map, slow and obvious.
+`reference_matrix` is the same map, slow and obvious, and `block_kernel.py` runs these steps in the fewest calls.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from .._torch import has_static_size, is_unobserved
-from ..plans.blocks import BlockPlan
+from .._torch import has_static_size
+from ..plans.blocks import BlockPlan, Spectra
 from ..plans.coefficients import CoefficientLayout
 from ..plans.rows import RowPlan
 from ..symmetry.matrices import Array
-from .bands import Bands, BandsWithBias
+from .block_kernel import BlockKernel
 from .by_hand import ByHand, Gradients, Shape
 from .constants import MakeConstant
+from .grouping import cut, join
 from .heap import let_heap_grow
-from .packing import transposed, transposed_kernel
+from .matmul import multiply
+from .packing import transposed
 from .precision import as_autocast_would
 from .row_map import RowMap
 
@@ -59,14 +62,9 @@ class BlockProduct:
 
     def __init__(self, plan: BlockPlan, invariants: RowPlan, constant: MakeConstant) -> None:
         let_heap_grow()
-        parts = _Parts(
-            to_spectrum=RowMap(plan.to_spectrum(), constant),
-            from_spectrum=RowMap(plan.from_spectrum(invariants), constant),
-            blocks=Bands(plan.coefficient_bands),
-            inputs=Bands(plan.in_bands),
-            outputs=BandsWithBias(plan.out_bands, plan.scalar_stack, invariants.shape[1]),
-        )
-        self._steps = [[_Steps(parts, packs, unpacks) for unpacks in (False, True)] for packs in (False, True)]
+        maps = RowMap(plan.to_spectrum(), constant), RowMap(plan.from_spectrum(invariants), constant)
+        spectra, choices = plan.spectra(bias_size=invariants.shape[1]), (False, True)
+        self._steps = [[_Steps(*maps, spectra, packs, unpacks) for unpacks in choices] for packs in choices]
 
     def __call__(
         self, coefficients: Tensor, bias: Tensor | None, x: Tensor, packs: bool = False, unpacks: bool = False
@@ -81,69 +79,63 @@ class BlockProduct:
         return self._steps[packs][unpacks](*as_autocast_would(x, coefficients, bias))[0]
 
 
-class _Parts(NamedTuple):
-    to_spectrum: RowMap
-    from_spectrum: RowMap
-    blocks: Bands
-    inputs: Bands
-    outputs: BandsWithBias
-
-
 class _Steps(ByHand):
-    """The three steps, and for the gradients the same three in reverse, each transposed.
+    """A function of `x`, the coefficients and the bias."""
 
-    Where nothing observes them they run `as_kernel`: in fewer calls, and writing in place.
-    """
-
-    def __init__(self, parts: _Parts, packs: bool, unpacks: bool) -> None:
+    def __init__(
+        self, to_spectrum: RowMap, from_spectrum: RowMap, spectra: Spectra, packs: bool, unpacks: bool
+    ) -> None:
         super().__init__()
-        self._parts, self._packs, self._unpacks = parts, packs, unpacks
+        self._to_spectrum, self._from_spectrum, self._spectra = to_spectrum, from_spectrum, spectra
+        self._packs, self._unpacks = packs, unpacks
+        self._latest: BlockKernel | None = None
 
-    def formula(self, *operands: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-        (x, coefficients, bias), parts, as_kernel = operands, self._parts, is_unobserved(*operands)
-        in_spectrum = _enter(parts.to_spectrum, x, self._packs, as_kernel)
-        thetas = parts.blocks.matrices(coefficients, as_kernel)  # Each is (irreps, o, i s).
-        inputs = parts.inputs.matrices(in_spectrum, as_kernel)  # Each is (irreps, i s, component batch).
-        out_spectrum = parts.outputs.of_affine(thetas, inputs, bias, in_spectrum, as_kernel)
-        y = _leave(parts.from_spectrum, out_spectrum, self._unpacks, as_kernel)
-        is_kept = as_kernel and in_spectrum.shape[1] <= _MAX_KEPT_BATCH
-        return (y,), (in_spectrum,) if is_kept else ()
+    def formula(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        (x, coefficients, bias), spectra = inputs, self._spectra
+        in_spectrum = self._to_spectrum(transposed(x) if self._packs else x)
+        blocks = cut(coefficients, [band.size for band in spectra.coefficients], 0)
+        in_parts = dict(zip(spectra.in_order, cut(in_spectrum, spectra.in_sizes, 0)))
+        out_parts = []
+        for stack in spectra.out_order:
+            _, irreps, outputs, width = spectra.coefficients[stack]
+            theta = blocks[stack].reshape(irreps, outputs, width)  # (irreps, o, i s)
+            operand = in_parts[stack].reshape(irreps, width, -1)  # (irreps, i s, component batch)
+            part = multiply(theta, operand).reshape(spectra.outputs[stack].size, -1)  # (irreps o component, batch)
+            out_parts.append(part + bias.unsqueeze(1) if bias is not None and stack == spectra.scalar_stack else part)
+        if spectra.scalar_stack is None:
+            column = coefficients.new_zeros(spectra.bias_size, 1) if bias is None else bias.unsqueeze(1)
+            out_parts.append(torch.broadcast_to(column, (spectra.bias_size, in_spectrum.shape[1])))
+        y = self._from_spectrum(join(out_parts, 0))
+        return (transposed(y) if self._unpacks else y,), ()
+
+    def kernel(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        x, coefficients, bias = inputs
+        kernel = self._kernel_for(x, x.shape[0 if self._packs else 1])
+        in_spectrum = kernel.to_spectrum(x)
+        y = kernel.outputs(in_spectrum, coefficients, bias)
+        return (y,), (in_spectrum,) if kernel.batch <= _MAX_KEPT_BATCH else ()
 
     def gradients(self, of_results: Sequence[Tensor], inputs: Any, kept: Any, needs: Sequence[bool]) -> Gradients:
-        (x, coefficients, _), parts = inputs, self._parts
-        of_x = of_coefficients = of_bias = None
-        of_spectrum = _enter(parts.from_spectrum.transposed.get(), of_results[0], self._unpacks)
-        of_outputs = parts.outputs.matrices(of_spectrum)
-        if needs[0]:
-            thetas = parts.blocks.transposed_matrices(coefficients)
-            of_inputs = parts.inputs.of_products(thetas, of_outputs, of_spectrum)
-            of_x = _leave(parts.to_spectrum.transposed.get(), of_inputs, self._packs)
-        if needs[1]:
-            in_spectrum = kept[0] if kept else _enter(parts.to_spectrum, x, self._packs)
-            of_coefficients = parts.blocks.of_products(
-                of_outputs, parts.inputs.transposed_matrices(in_spectrum), coefficients
-            )
-        if needs[2]:
-            of_bias = parts.outputs.bias_rows(of_spectrum).sum(1)
-        return of_x, of_coefficients, of_bias
+        (gradient,), (x, coefficients, _) = of_results, inputs
+        kernel = self._kernel_for(gradient, gradient.shape[0 if self._unpacks else 1])
+        in_spectrum = (kept[0] if kept else kernel.to_spectrum(x)) if needs[1] else None
+        return kernel.gradients(gradient, in_spectrum, coefficients, needs)
+
+    def _kernel_for(self, like: Tensor, batch: int) -> BlockKernel:
+        kernel = self._latest
+        if kernel is None or kernel.suits != (batch, like.dtype, like.device):
+            maps = self._to_spectrum, self._from_spectrum
+            self._latest = kernel = BlockKernel(*maps, self._spectra, self._packs, self._unpacks, like, batch)
+        return kernel
 
     def unread(self, needs: Sequence[bool]) -> Sequence[int]:
         return () if needs[1] else (0,)
 
     def shapes(self, x: Tensor, *others: Any) -> tuple[list[Shape], list[Shape]]:
-        batch, size = x.shape[0 if self._packs else 1], self._parts.from_spectrum.shape[0]
+        batch, size = x.shape[0 if self._packs else 1], self._from_spectrum.shape[0]
         is_kept = has_static_size(batch) and batch <= _MAX_KEPT_BATCH
-        kept: list[Shape] = [(self._parts.to_spectrum.shape[0], batch)] if is_kept else []
+        kept: list[Shape] = [(self._to_spectrum.shape[0], batch)] if is_kept else []
         return [(batch, size) if self._unpacks else (size, batch)], kept
 
-
-def _enter(row_map: RowMap, x: Tensor, packs: bool, as_kernel: bool = True) -> Tensor:
-    if as_kernel:
-        return row_map.kernel(transposed_kernel(x) if packs else x)
-    return row_map(transposed(x) if packs else x)
-
-
-def _leave(row_map: RowMap, x: Tensor, unpacks: bool, as_kernel: bool = True) -> Tensor:
-    if as_kernel:
-        return transposed_kernel(row_map.kernel(x)) if unpacks else row_map.kernel(x)
-    return transposed(row_map(x)) if unpacks else row_map(x)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_latest": None}

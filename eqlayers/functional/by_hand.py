@@ -26,12 +26,16 @@ class ByHand:
         """The results, and the intermediate values that `gradients` needs."""
         raise NotImplementedError
 
+    def kernel(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        """`formula` for unobserved tensors, which a subclass may make faster."""
+        return self.formula(*inputs)
+
     def gradients(self, of_results: Sequence[Tensor], inputs: Any, kept: Any, needs: Sequence[bool]) -> Gradients:
         """One for each input that needs it. Autograd is not recording, so it may write to what it has made itself."""
         raise NotImplementedError
 
     def shapes(self, x: Tensor, *others: Any) -> tuple[list[Shape], list[Shape]]:
-        """Those of what `formula` returns."""
+        """Those of what `kernel` returns."""
         raise NotImplementedError
 
     def unread(self, needs: Sequence[bool]) -> Sequence[int]:
@@ -39,11 +43,10 @@ class ByHand:
         return ()
 
     def __call__(self, *inputs: Any) -> Sequence[Tensor]:
-        if torch.compiler.is_compiling():
-            if allows_kernels(*inputs) and opaque.suits(inputs):
-                return opaque.call(self.key, self.shapes(*inputs), inputs)
-        elif torch.is_grad_enabled() and is_eager(*inputs):
-            return _Function.apply(self, *inputs)
+        if is_eager(*inputs):
+            return _Function.apply(self, *inputs) if torch.is_grad_enabled() else self.kernel(*inputs)[0]
+        if allows_kernels(*inputs) and opaque.suits(inputs):
+            return opaque.call(self.key, self.shapes(*inputs), inputs)
         return self.formula(*inputs)[0]
 
     def gradients_of_formula(self, of_results: Sequence[Tensor], inputs: Any, needs: Sequence[bool]) -> Gradients:
@@ -68,10 +71,9 @@ class ByHand:
 class _Function(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, function: ByHand, *inputs: Any) -> tuple[Tensor, ...]:
-        results, kept = function.formula(*inputs)
-        unread = function.unread(ctx.needs_input_grad[1:])
-        ctx.unread = {number: (inputs[number].shape, inputs[number].dtype) for number in unread}
-        if unread:
+        results, kept = function.kernel(*inputs)
+        if unread := function.unread(ctx.needs_input_grad[1:]):
+            ctx.unread = {number: (inputs[number].shape, inputs[number].dtype) for number in unread}
             inputs, kept = tuple(None if number in unread else x for number, x in enumerate(inputs)), ()
         ctx.save_for_backward(*inputs, *kept)
         ctx.function = function
@@ -84,6 +86,6 @@ class _Function(torch.autograd.Function):
         if not torch.is_grad_enabled() and all(map(is_eager, of_results)):
             return None, *ctx.function.gradients(of_results, inputs, kept, needs)
         inputs = list(inputs)
-        for number, (shape, dtype) in ctx.unread.items():
+        for number, (shape, dtype) in getattr(ctx, "unread", {}).items():
             inputs[number] = torch.zeros(shape, dtype=dtype, device=of_results[0].device, requires_grad=needs[number])
         return None, *ctx.function.gradients_of_formula(of_results, inputs, needs)

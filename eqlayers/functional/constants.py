@@ -106,9 +106,12 @@ class ModuleWithConstants(nn.Module):
             raise TypeError(f"Expected a real floating-point dtype, got {dtype}.")
         self.constant = Constants(self._template)
 
+    def is_placed_like(self, tensor: Tensor) -> bool:
+        return tensor.dtype == self._template.dtype and tensor.device == self._template.device
+
     def follow(self, tensor: Tensor) -> None:
         """Put the constants where a parameter has arrived without `.to()`."""
-        if (tensor.device, tensor.dtype) != (self._template.device, self._template.dtype):
+        if not self.is_placed_like(tensor):
             self._template = torch.empty(0, device=tensor.device, dtype=tensor.dtype)
             self.constant.follow(self._template)
 

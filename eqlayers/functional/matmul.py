@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.fx import Proxy
 from torch.nn import functional as F
 
-from .._torch import allows_kernels, constant_when_compiled, is_unobserved, onednn_linear
+from .._torch import allows_kernels, constant_when_compiled, onednn_linear
 from .by_hand import ByHand, Gradients, Shape
 
 _PROCESSOR = torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cpu, "get_capabilities") else ""
@@ -81,7 +81,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if not (suits_onednn(x, x.numel() // inputs, inputs, outputs) and is_plain):
         return F.linear(x, weight, bias)
     y = _LINEAR(x.reshape(-1, inputs), weight, bias)[0]
-    return y.view(*x.shape[:-1], outputs)
+    return y if x.dim() == 2 else y.view(*x.shape[:-1], outputs)
 
 
 def _by_onednn(x: Tensor, weight: Tensor) -> Tensor:
@@ -93,9 +93,10 @@ def _by_onednn(x: Tensor, weight: Tensor) -> Tensor:
 
 class _Linear(ByHand):
     def formula(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        return (F.linear(*inputs),), ()
+
+    def kernel(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         x, weight, bias = inputs
-        if not is_unobserved(*inputs):
-            return (F.linear(x, weight, bias),), ()
         y = _by_onednn(x, weight)
         return (y if bias is None else y.add_(bias),), ()
 

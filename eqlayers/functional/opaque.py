@@ -65,7 +65,7 @@ class _Function(torch.autograd.Function):
 
 def _formula(key: Tensor, inputs: list[Any], ranks: list[int], sizes: list[int]) -> list[Tensor]:
     with torch.no_grad():
-        results, kept = _functions[int(key)].formula(*inputs)
+        results, kept = _functions[int(key)].kernel(*inputs)
     return _unshared([*results, *kept][: len(ranks)], inputs)
 
 

@@ -1,5 +1,7 @@
 """Applies a `RowPlan` to packed features: changes of basis, reorderings, and sums within fields."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -34,9 +36,13 @@ class RowMap:
 
     def kernel(self, x: Tensor) -> Tensor:
         """For plain tensors, where autograd is not recording."""
-        if self._sparse is None or (x.shape[1] > MAX_CPU_COLUMNS and x.is_cpu):
-            return self._pieces.get()(x)
-        return self._sparse.kernel(x)
+        return self.kernel_for(x, x.shape[1])(x)
+
+    def kernel_for(self, like: Tensor, batch: int) -> Callable[[Tensor], Tensor]:
+        """`kernel` for tensors of this dtype and device, with so many columns."""
+        if self._sparse is None or (batch > MAX_CPU_COLUMNS and like.is_cpu):
+            return self._pieces.get()
+        return self._sparse.kernel_for(like, batch)
 
 
 def _transposed(plan: RowPlan, constant: MakeConstant) -> RowMap:

@@ -74,17 +74,18 @@ class SparseMatrix:
 
     def kernel(self, x: Tensor) -> Tensor:
         """The product, hidden from autograd."""
+        return self.kernel_for(x, x.shape[1])(x)
+
+    def kernel_for(self, like: Tensor, batch: int) -> Callable[[Tensor], Tensor]:
+        """`kernel` for tensors of this dtype and device, with so many columns."""
         bags = self._bags.get()
         if bags.is_identity:
-            return x
-        if not x.numel():
-            return x.new_zeros(self.shape[0], x.shape[1])
-        if x.shape[1] > MAX_CPU_COLUMNS and x.is_cpu:
-            return self.formula(x)
-        values = bags.values.like(x)
-        if values is bags.values.value:
-            return bag_sums(x.contiguous(), bags.columns.value, bags.starts.value, values)
-        return bag_sums(x.contiguous(), bags.columns.like(x), bags.starts.like(x), values)
+            return _unchanged
+        if not (batch and min(self.shape)):
+            return lambda x: x.new_zeros(self.shape[0], batch)
+        if batch > MAX_CPU_COLUMNS and like.is_cpu:
+            return self.formula
+        return bag_sums(bags.columns.like(like), bags.starts.like(like), bags.values.like(like))
 
     def formula(self, x: Tensor, dim: int = 0) -> Tensor:
         """The product in plain operations, along the first axis of a matrix or the last axis of any tensor."""
@@ -99,6 +100,10 @@ class SparseMatrix:
             return products
         shape = x.shape[:-1] + self.shape[:1] if dim == -1 else self.shape[:1] + x.shape[1:]
         return x.new_zeros(shape).index_add(dim, terms.rows.like(x), products)
+
+
+def _unchanged(x: Tensor) -> Tensor:
+    return x
 
 
 def _transposed(make: MakeMatrix, shape: tuple[int, int], constant: MakeConstant) -> SparseMatrix:

@@ -67,7 +67,8 @@ class EquivActivation(EquivModule):
     def packed_step(self, chain_input: Tensor) -> Step:
         if self._gated:
             return lambda packed: transposed(self._on_samples(transposed(packed)))
-        return getattr(self.activation, "forward", self.activation)
+        activation = self.activation
+        return getattr(activation, "forward", activation)
 
     def _on_samples(self, samples: Tensor) -> Tensor:
         weights, biases = cut(self.weight, self._gated, 0), cut(self.bias, self._gated, 0)

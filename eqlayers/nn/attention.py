@@ -153,7 +153,8 @@ class EquivMultiheadAttention(EquivModule):
         layers = (self.q_proj, self.k_proj, self.v_proj)
         return (
             self._fused is not None
-            and all(type(layer) is EquivLinear and is_stock(layer) for layer in layers)
+            and all(type(layer) is EquivLinear for layer in layers)
+            and is_stock(*layers)
             and len({layer.stored()[1] is None for layer in layers}) == 1
         )
 

@@ -13,13 +13,12 @@ from ..functional.precision import hardware_of
 from .linear import EquivLinear
 
 
-def is_stock(module: nn.Module) -> bool:
-    """Whether `packed_step` may stand in for a call: the module's own class defines it, and no part has a hook."""
-    return "packed_step" in type(module).__dict__ and not _is_watched(module)
-
-
-def _is_watched(module: nn.Module | None) -> bool:
-    return module is not None and (has_hooks(module) or any(map(_is_watched, module._modules.values())))
+def is_stock(*modules: nn.Module) -> bool:
+    """Whether `packed_step` may stand in for a call: each module's own class defines it, and no part has a hook."""
+    for module in modules:
+        if "packed_step" not in type(module).__dict__:
+            return False
+    return not has_hooks(*modules, in_parts=True)
 
 
 def run_chain(layers: Sequence[Any], x: Tensor) -> Tensor:
@@ -33,24 +32,26 @@ def run_chain(layers: Sequence[Any], x: Tensor) -> Tensor:
             x = layer(x)
         return x
     first, *middle, last = layers
-    steps = [first.packed_step(x, packs=True)]
-    widest: int | None = max(first.in_rep.size, last.out_rep.size, *(layer.in_rep.size for layer in layers))
+    steps, sizes, needs_whole_batch = [first.packed_step(x, packs=True)], [first.in_rep.size], False
     for layer in middle:
         steps.append(layer.packed_step(x))
-        if layer.needs_whole_batch:
-            widest = None
+        sizes.append(layer.in_rep.size)
+        needs_whole_batch |= layer.needs_whole_batch
     steps.append(last.packed_step(x, unpacks=True))
+    widest = None if needs_whole_batch else max(*sizes, last.in_rep.size, last.out_rep.size)
     return by_samples(partial(_in_turn, steps), x, (first.in_rep.size, last.out_rep.size), widest)
 
 
 def _goes_packed(layers: Sequence[Any], x: Tensor) -> bool:
     if len(layers) < 2 or type(layers[0]) is not EquivLinear or type(layers[-1]) is not EquivLinear:
         return False
-    if isinstance(x, Proxy):  # `freeze` replaces the `forward` of a layer that is faster with a matrix.
-        return all(map(is_stock, layers))
+    if not is_stock(*layers):
+        return False
+    if isinstance(x, Proxy):  # `freeze` has replaced the `forward` of any layer that is faster with a matrix.
+        return True
     size, batch, hardware, saving = x.shape[-1], batch_size(x), hardware_of(x), 0.0
     for layer in layers:
-        if not is_stock(layer) or layer.in_rep.size != size:
+        if layer.in_rep.size != size:
             return False
         size = layer.out_rep.size
         saving += layer.packed_saving(batch, hardware)

@@ -158,6 +158,6 @@ class EquivRMSNorm(Norm):
 
 def _result_dtype(features: Tensor, weight: Tensor | None) -> torch.dtype:
     """Under autocast, a float32 weight brings the features back to float32."""
-    if weight is None or isinstance(features, torch.fx.Proxy):
+    if weight is None or isinstance(features, torch.fx.Proxy) or features.dtype == weight.dtype:
         return features.dtype
     return torch.promote_types(features.dtype, weight.dtype)

@@ -280,7 +280,8 @@ class StoredMap(EquivModule):
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
-        self._watch()
+        if self.storage == "dense":
+            self._watch()
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in super().__getstate__().items() if name != "_guard"}

@@ -50,6 +50,23 @@ class Band(NamedTuple):
         return self.irreps * self.height * self.width
 
 
+class Spectra(NamedTuple):
+    """Where the stacks and the bias lie. The first three lists go stack by stack."""
+
+    coefficients: list[Band]
+    inputs: list[Band]
+    outputs: list[Band]
+    in_order: list[int]
+    """The stacks as they follow one another in the in spectrum."""
+    in_sizes: list[int]
+    """Their rows, in that order."""
+    out_order: list[int]
+    scalar_stack: int | None
+    """The stack to whose output the bias is added. If it is None, the bias has rows of its own."""
+    bias_start: int
+    bias_size: int
+
+
 class BlockPlan:
     """The stacks of a map, and the row maps around them.
 
@@ -101,6 +118,13 @@ class BlockPlan:
             if is_trivial_alone and is_one_run_of_scalars:
                 return number
         return None
+
+    def spectra(self, bias_size: int) -> Spectra:
+        bands, scalars = (self.in_bands, self.out_bands), self.scalar_stack
+        in_order, out_order = (np.argsort([band.start for band in own]).tolist() for own in bands)
+        in_sizes = [self.in_bands[stack].size for stack in in_order]
+        bias_start = sum(band.size for band in self.out_bands) if scalars is None else self.out_bands[scalars].start
+        return Spectra(self.coefficient_bands, *bands, in_order, in_sizes, out_order, scalars, bias_start, bias_size)
 
     @property
     def transform_terms(self) -> int:

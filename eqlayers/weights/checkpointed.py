@@ -3,7 +3,6 @@
 import weakref
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from itertools import islice
 from typing import Any, cast
 
 import torch
@@ -64,6 +63,10 @@ class Checkpointed(ModuleWithConstants):
     def _encoded_record(self) -> Array:
         return records.encode(self._record)
 
+    @cached_property
+    def _own_entry(self) -> Tensor:
+        return torch.tensor(self._encoded_record, dtype=torch.float32, device="cpu")
+
     def get_extra_state(self) -> Tensor:
         return self._template.new_tensor(self._encoded_record)
 
@@ -105,12 +108,14 @@ class Checkpointed(ModuleWithConstants):
 
     def _read(self, encoded: Tensor | None, key: str, is_whole: bool) -> Record | None:
         """The record in the current format, if it fits this module. A tensor without values holds none."""
-        if encoded is None or encoded.is_meta or not encoded.any():
+        if encoded is None or encoded.is_meta or not encoded.numel():
             return None
-        encoded = encoded.detach().cpu()
-        if torch.equal(encoded, torch.from_numpy(self._encoded_record).to(encoded.dtype)):
+        encoded = encoded.cpu()
+        if encoded.equal(self._own_entry if encoded.dtype == torch.float32 else self._own_entry.to(encoded.dtype)):
             return self._record
-        numbers = encoded.double().numpy()
+        if not encoded.any():
+            return None
+        numbers = encoded.detach().double().numpy()
         try:
             record = records.decode(numbers) if records.is_encoded(numbers) else format_1.decode(numbers)
         except records.DamagedRecordError:
@@ -138,12 +143,15 @@ class Checkpointed(ModuleWithConstants):
             cast(_Buffers, self._buffers).given = None
 
     def _forget_record(self) -> None:
-        for name in ("_record", "_encoded_record"):
+        for name in ("_record", "_encoded_record", "_own_entry"):
             vars(self).pop(name, None)
 
     def _follow_parameters(self, incompatible_keys: Any) -> None:
         """With `assign=True`, parameters arrive on their own device without a call of `.to()`."""
-        for parameter in islice(self.parameters(), 1):
+        # Its own come first, without the walk over all parts, since a target network loads on every step.
+        parameter = next(iter(self._parameters.values()), None)
+        parameter = next(self.parameters(), None) if parameter is None else parameter
+        if parameter is not None and not self.is_placed_like(parameter):
             self._follow_all(parameter)
 
     def _follow_all(self, tensor: Tensor) -> None:
@@ -193,8 +201,8 @@ class _Buffers(dict[str, Tensor | None]):
 
 
 def _nearest_checkpointed(module: nn.Module) -> Iterator[tuple[str, Checkpointed]]:
-    for name, child in module.named_children():
+    for name, child in module._modules.items():
         if isinstance(child, Checkpointed):
             yield name, child
-        else:
+        elif child is not None and child._modules:
             yield from ((f"{name}.{inner}", found) for inner, found in _nearest_checkpointed(child))
