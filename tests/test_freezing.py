@@ -3,11 +3,12 @@ import pickle
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
-from zoo import ReadsWeights, group, layer_rep, randomize, relative
+from zoo import ReadsWeights, group, layer_rep, random_rep, randomize, relative
 
 import eqlayers as eq
 
@@ -119,3 +120,19 @@ def test_a_wide_frozen_model_that_is_cast_to_half_does_not_overflow(norm):
     model, x = eq.EquivMLP(rep, rep, [1024], norm=norm), 300 * torch.randn(4, rep.size)
     assert all(layer.basis.block_beats_stored_matrix() for layer in model.layers[::3])
     assert relative(eq.freeze(model).half()(x.half()).float(), model(x)) < 0.01
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("name", ["C2xC2", "C8", "D4", "Q8xC3", "O", "O3", "S30"])
+def test_the_frozen_block_product_is_the_matrix(name, seed, monkeypatch):
+    monkeypatch.setattr(eq.GroupHomomorphismBasis, "block_beats_stored_matrix", lambda self: True)
+    rng = np.random.default_rng(seed)
+    reps = [layer_rep(name) if name == "S30" else random_rep(group(name), rng) for _ in range(2)]
+    layer = randomize(eq.EquivLinear(2 * reps[0], 3 * reps[1], bool(seed), allow_dead_outputs=True).double())
+    frozen = eq.freeze(layer)
+    assert not isinstance(frozen, nn.Linear)
+    for leading in [(), (0,), (2, 3)]:
+        x = torch.randn(*leading, layer.in_features, dtype=torch.float64)
+        assert_close(frozen(input=x), nn.functional.linear(x, layer.weight, layer.bias))
+    with pytest.raises((AssertionError, RuntimeError)):
+        frozen(torch.randn(4, layer.in_features // 2, dtype=torch.float64))

@@ -95,10 +95,10 @@ class GroupHomomorphismBasis(ModuleWithConstants):
         self.layout = layout = _checked_layout(Side.of(self.in_rep), Side.of(self.out_rep))
         self.common_irreps: list[IrrepId] = list(layout.blocks)
         self.iso_blocks = _describe_blocks(layout)
-        self._plan = BlockPlan(layout)
+        self.plan = BlockPlan(layout)
         invariants = invariant_vectors(self.out_rep)
         self.invariants = SparseBasis.of(invariants, self.constant)
-        self.block_product = Lazy(BlockProduct, self._plan, invariants, self.constant, shape=layout.shape)
+        self.block_product = Lazy(BlockProduct, self.plan, invariants, self.constant, shape=layout.shape)
         self._choose_synthesis()
         self._named = {}
         for irrep_id, block in layout.blocks.items():
@@ -117,7 +117,7 @@ class GroupHomomorphismBasis(ModuleWithConstants):
             self._way = way
             self._synthesis = Lazy(build_synthesis, layout, way, self.constant, shape=layout.shape)
             dense = self.work("dense")
-            alone, packed = (block_work(self._plan, is_packed) for is_packed in (False, True))
+            alone, packed = (block_work(self.plan, is_packed) for is_packed in (False, True))
             self._savings = {
                 hardware: [saving(work, dense, price) for work in (alone, packed)] for hardware, price in PRICES.items()
             }
@@ -220,7 +220,7 @@ class GroupHomomorphismBasis(ModuleWithConstants):
 
     def work(self, path: str) -> Work:
         """What the cost model takes a forward and backward pass by this path to do."""
-        return block_work(self._plan) if path == "block" else dense_work(self.layout, self._way)
+        return block_work(self.plan) if path == "block" else dense_work(self.layout, self._way)
 
     def block_saving(self, batch: int, hardware: str, is_packed: bool = False) -> float:
         """How many microseconds the block product is expected to save over forming the matrix, on this hardware."""
@@ -230,7 +230,7 @@ class GroupHomomorphismBasis(ModuleWithConstants):
     def block_beats_stored_matrix(self) -> bool:
         """Whether the block product is faster at every batch size than a matrix that costs nothing to form."""
         price = PRICES[hardware_of(self._template)]
-        return min(saving(block_work(self._plan), stored_work(self.layout), price)) > 0
+        return min(saving(block_work(self.plan), stored_work(self.layout), price)) > 0
 
     def linear(self, x: Tensor, w_dof: Tensor, bias: Tensor | None = None, path: str = "auto") -> Tensor:
         """`F.linear(x, self(w_dof), bias)`, by the block product or by forming the matrix.

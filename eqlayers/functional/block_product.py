@@ -34,8 +34,6 @@ from .block_kernel import BlockKernel
 from .by_hand import ByHand, Gradients, Shape
 from .constants import MakeConstant
 from .grouping import cut, join
-from .heap import let_heap_grow
-from .matmul import multiply
 from .packing import transposed
 from .precision import as_autocast_would
 from .row_map import RowMap
@@ -61,7 +59,6 @@ class BlockProduct:
     """`W @ x + b`, from the coefficients of `W` and of the invariant vector `b`."""
 
     def __init__(self, plan: BlockPlan, invariants: RowPlan, constant: MakeConstant) -> None:
-        let_heap_grow()
         maps = RowMap(plan.to_spectrum(), constant), RowMap(plan.from_spectrum(invariants), constant)
         spectra, choices = plan.spectra(bias_size=invariants.shape[1]), (False, True)
         self._steps = [[_Steps(*maps, spectra, packs, unpacks) for unpacks in choices] for packs in choices]
@@ -100,7 +97,7 @@ class _Steps(ByHand):
             _, irreps, outputs, width = spectra.coefficients[stack]
             theta = blocks[stack].reshape(irreps, outputs, width)  # (irreps, o, i s)
             operand = in_parts[stack].reshape(irreps, width, -1)  # (irreps, i s, component batch)
-            part = multiply(theta, operand).reshape(spectra.outputs[stack].size, -1)  # (irreps o component, batch)
+            part = theta.bmm(operand).reshape(spectra.outputs[stack].size, -1)  # (irreps o component, batch)
             out_parts.append(part + bias.unsqueeze(1) if bias is not None and stack == spectra.scalar_stack else part)
         if spectra.scalar_stack is None:
             column = coefficients.new_zeros(spectra.bias_size, 1) if bias is None else bias.unsqueeze(1)

@@ -25,7 +25,6 @@ from ..plans.products import Slots
 from .by_hand import ByHand, Gradients, Shape
 from .constants import MakeConstant
 from .grouping import cut
-from .heap import let_heap_grow
 from .packing import Step
 from .products import Products
 from .row_map import RowMap
@@ -36,7 +35,6 @@ class Gate(ByHand):
 
     def __init__(self, layer: HiddenLayer, gains: Gains, inputs: Slots, outputs: Slots, constant: MakeConstant) -> None:
         super().__init__()
-        let_heap_grow()
         plan = GatePlan(layer, gains, inputs, outputs)
         self._value_rows, self._field_rows, self._result_rows = plan.sizes
         self._slope, self._share, self._in_size = gains.slope, 1 / gains.bound, inputs.rep.size

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Proxy
 from torch.nn import functional as F
 
 from .._torch import allows_kernels, constant_when_compiled, onednn_linear
@@ -44,17 +43,6 @@ def suits_onednn(x: Tensor, height: int, inner: int, width: int) -> bool:
         and _is_enabled()
         and onednn_linear is not None
     )
-
-
-def multiply(left: Tensor, right: Tensor) -> Tensor:
-    """`left[k] @ right[k]`, in plain operations."""
-    if isinstance(right, Proxy):  # A frozen model may get a single sample, and transposes its weights only once.
-        count, height, _ = left.shape
-        products = right.mT.bmm(left.mT.contiguous())  # (count, columns, height)
-        # Only a matrix has a fast transposition.
-        transposed = products.view(-1, height).t().contiguous()
-        return transposed if count == 1 else transposed.view(height, count, -1).transpose(0, 1)
-    return left.bmm(right)
 
 
 def multiply_into(result: Tensor, left: Tensor, right: Tensor) -> None:

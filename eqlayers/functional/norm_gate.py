@@ -34,14 +34,14 @@ class NormGate(ByHand):
         x, weight, bias = inputs
         squares = self._sums(x * x)  # (batch, copies)
         gates = torch.addcmul(bias, weight / self._field_size, squares).sigmoid()
-        return (self._scaled(x, gates),), (squares, gates)
+        return (x * self._spread(gates),), (squares, gates)
 
     def gradients(self, of_results: Sequence[Tensor], inputs: Any, kept: Any, needs: Sequence[bool]) -> Gradients:
         (gradient,), (x, weight, _), (squares, gates) = of_results, inputs, kept
         of_logits = sigmoid_backward(self._sums(gradient * x), gates)
         of_weight = (of_logits * squares).sum(0) / self._field_size
-        through_gates = self._scaled(x, of_logits * (weight * (2 / self._field_size)))
-        return self._scaled(gradient, gates).add_(through_gates), of_weight, of_logits.sum(0)
+        of_x = self._spread(of_logits * (weight * (2 / self._field_size))).mul_(x)
+        return of_x.addcmul_(self._spread(gates), gradient), of_weight, of_logits.sum(0)
 
     def shapes(self, x: Tensor, *others: Any) -> tuple[list[Shape], list[Shape]]:
         per_field = (x.shape[0], self._copies)
@@ -54,12 +54,12 @@ class NormGate(ByHand):
         groups = x.reshape(-1, self._group * self._field_size)
         return linear(groups, self._members.like(x), None).view(-1, self._copies)
 
-    def _scaled(self, x: Tensor, factors: Tensor) -> Tensor:
-        """Each field times its own factor."""
-        if not self._suits_product(x):
-            return x * factors.repeat_interleave(self._field_size, 1)
-        spread = linear(factors.reshape(-1, self._group), self._members.like(x).T, None)
-        return spread.view(x.shape) * x
+    def _spread(self, values: Tensor) -> Tensor:
+        """From `(batch, copies)` to each coordinate of each field, as a new tensor."""
+        if not self._suits_product(values):
+            return values.repeat_interleave(self._field_size, 1)
+        spread = linear(values.reshape(-1, self._group), self._members.like(values).T, None)
+        return spread.view(-1, self._copies * self._field_size)
 
     def _suits_product(self, x: Tensor) -> bool:
         if not (self._group > 1 and is_unobserved(x) and x.is_cpu):

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
-from torch.fx import Proxy
 
 from .._torch import has_hooks
 from ..functional.packing import Step, batch_size, by_samples
@@ -45,10 +44,8 @@ def run_chain(layers: Sequence[Any], x: Tensor) -> Tensor:
 def _goes_packed(layers: Sequence[Any], x: Tensor) -> bool:
     if len(layers) < 2 or type(layers[0]) is not EquivLinear or type(layers[-1]) is not EquivLinear:
         return False
-    if not is_stock(*layers):
+    if not isinstance(x, Tensor) or not is_stock(*layers):
         return False
-    if isinstance(x, Proxy):  # `freeze` has replaced the `forward` of any layer that is faster with a matrix.
-        return True
     size, batch, hardware, saving = x.shape[-1], batch_size(x), hardware_of(x), 0.0
     for layer in layers:
         if layer.in_rep.size != size:

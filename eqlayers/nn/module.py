@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ..functional.constants import Device, NotFloatingError
+from ..functional.heap import let_heap_grow
 from ..functional.packing import Step
 from ..symmetry import Representation, RepresentationLike, as_representation
 from ..symmetry.representation import check_same_group
@@ -46,6 +47,7 @@ class EquivModule(Checkpointed):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(device, dtype)
+        let_heap_grow()
         self.in_rep = as_representation(in_rep)
         self.out_rep = self.in_rep if out_rep is in_rep else as_representation(out_rep)
         check_same_group(self.in_rep, self.out_rep)

@@ -150,9 +150,7 @@ class EquivRMSNorm(Norm):
 
     def _normalize_packed(self, weight: Tensor | None, features: Tensor) -> Tensor:
         x = self.widened(features)
-        eps = (
-            torch.finfo(x.dtype if isinstance(x, Tensor) else torch.float32).eps if self.eps is None else self.eps
-        )  # As in torch.
+        eps = torch.finfo(x.dtype).eps if self.eps is None else self.eps  # As in torch.
         return self._packed_norm(x, x.new_full((), eps), None, weight, None)[0].type_as(features)
 
 

@@ -119,6 +119,10 @@ class BlockPlan:
                 return number
         return None
 
+    @property
+    def has_dominated_fields(self) -> bool:
+        return any(rest.size for rest in self._rests.values())
+
     def spectra(self, bias_size: int) -> Spectra:
         bands, scalars = (self.in_bands, self.out_bands), self.scalar_stack
         in_order, out_order = (np.argsort([band.start for band in own]).tolist() for own in bands)

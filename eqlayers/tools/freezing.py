@@ -21,6 +21,7 @@ from ..nn.linear import EquivLinear
 from ..nn.module import EquivModule
 from ..nn.stored_map import StoredMap
 from ..symmetry import Representation
+from .frozen_product import FrozenProduct
 
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.TransformerEncoder, nn.TransformerDecoder)
 """Modules that only call their children. Any other may also read their attributes."""
@@ -163,7 +164,7 @@ class _Freezer:
 
 
 class _Linear:
-    """Takes over a layer's `forward` with a stored matrix, unless the block product is faster."""
+    """Takes over a layer's `forward` with a stored matrix or, where that is faster, with the block product."""
 
     def __init__(self, layer: EquivLinear, keep: Callable[[Tensor], Tensor]) -> None:
         coefficients, bias = layer.operands()
@@ -173,6 +174,10 @@ class _Linear:
         self.is_plain = not (uses_blocks or has_hooks(layer))
         if not uses_blocks:
             vars(layer).setdefault("forward", partial(_apply, self.weight, self.bias))
+        elif not layer.basis.plan.has_dominated_fields:  # Those have many components, which suits the layer's own way.
+            vars(layer).setdefault(
+                "forward", FrozenProduct(layer.basis.layout, coefficients, self.bias, layer.constant)
+            )
 
     @cached_property
     def weight(self) -> Tensor:
