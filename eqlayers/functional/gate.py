@@ -79,6 +79,7 @@ class Gate(ByHand):
         (of_x,) = self._products.gradients([of_damped.mul_(damping)], inputs, (), needs)
         of_x.index_add_(0, self._selected.like(x), torch.cat([of_z, of_gated * spread]))
 
+        # The damping is share * knee + (1 - share) * knee ** 3, and the knee depends on x through the excess.
         by_knee = (knee * knee).mul_(3 * (1 - self._share)).add_(self._share)
         by_excess = torch.addcmul(cube, cube * fading, fading, value=-1)  # The knee's derivative, times -2.
         factor = by_knee.mul_(by_excess).mul_(of_damping)

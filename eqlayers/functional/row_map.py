@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -13,7 +12,7 @@ from ..symmetry.matrices import Array
 from .constants import Constant, MakeConstant
 from .grouping import cut, join
 from .lazy import Lazy
-from .sparse import MAX_CPU_COLUMNS, FixedMap, SparseMatrix
+from .sparse import MAX_CPU_COLUMNS, SparseMatrix, by_kernel
 
 _MAX_TERMS_PER_ROW = 32
 """Beyond this, small dense products are as fast as the sparse one, and need far less memory."""
@@ -32,7 +31,7 @@ class RowMap:
     def __call__(self, x: Tensor) -> Tensor:
         if self._sparse is None or not is_eager(x):
             return self._pieces.get()(x)
-        return FixedMap.apply(x, self) if x.requires_grad and torch.is_grad_enabled() else self.kernel(x)
+        return by_kernel(self, x)
 
     def kernel(self, x: Tensor) -> Tensor:
         """For plain tensors, where autograd is not recording."""

@@ -25,7 +25,7 @@ class _Bags:
 
     def __init__(self, make: MakeMatrix, constant: MakeConstant) -> None:
         matrix = make()
-        self.is_identity = _is_identity(matrix)
+        self.is_identity = matrix.shape == (matrix.nnz, matrix.nnz) and bool((matrix.diagonal() == 1).all())
         self.columns = constant(matrix.indices.astype(np.int32))
         self.starts = constant(matrix.indptr.astype(np.int32))
         self.values = constant(matrix.data)
@@ -36,21 +36,16 @@ class _Terms:
 
     def __init__(self, make: MakeMatrix, constant: MakeConstant) -> None:
         matrix = make()
-        self.is_identity = _is_identity(matrix)
         counts = np.diff(matrix.indptr)
         rows = np.repeat(np.arange(len(counts)), counts)
         columns, values = matrix.indices.astype(np.int64), matrix.data
-        self.is_lookup = bool(matrix.nnz) and int(counts.max()) == 1
-        if self.is_lookup:
+        is_lookup = bool(matrix.nnz) and int(counts.max()) == 1
+        if is_lookup:
             columns, values = np.zeros(len(counts), dtype=np.int64), np.zeros(len(counts))
             columns[rows], values[rows] = matrix.indices, matrix.data
-        self.rows = None if self.is_lookup else constant(rows)
+        self.rows = None if is_lookup else constant(rows)
         self.columns = constant(columns)
         self.values = None if (values == 1).all() else constant(values)
-
-
-def _is_identity(matrix: sparse.csr_array) -> bool:
-    return matrix.shape[0] == matrix.shape[1] == matrix.nnz and bool((matrix.diagonal() == 1).all())
 
 
 class SparseMatrix:
@@ -68,9 +63,12 @@ class SparseMatrix:
         self.transposed = Lazy(_transposed, make, shape, constant, shape=shape)
 
     def __call__(self, x: Tensor) -> Tensor:
-        if not is_eager(x):
-            return self.formula(x)
-        return FixedMap.apply(x, self) if x.requires_grad and torch.is_grad_enabled() else self.kernel(x)
+        return by_kernel(self, x) if is_eager(x) else self.formula(x)
+
+    @property
+    def is_identity(self) -> bool:
+        """Then the kernel returns its input itself."""
+        return self._bags.get().is_identity
 
     def kernel(self, x: Tensor) -> Tensor:
         """The product, hidden from autograd."""
@@ -90,8 +88,6 @@ class SparseMatrix:
     def formula(self, x: Tensor, dim: int = 0) -> Tensor:
         """The product in plain operations, along the first axis of a matrix or the last axis of any tensor."""
         terms = self._terms.get()
-        if terms.is_identity:
-            return x
         products = x.index_select(dim, terms.columns.like(x))
         if terms.values is not None:
             values = terms.values.like(x)
@@ -122,8 +118,13 @@ def _least_squares_inverse(make: MakeMatrix) -> sparse.csr_array:
     return matrix
 
 
-class FixedMap(torch.autograd.Function):
-    """Runs the `kernel` of a fixed linear map. Its derivative is the `transposed` map, to any order."""
+def by_kernel(fixed_map: Any, x: Tensor) -> Tensor:
+    """The `kernel` of a fixed linear map, with a derivative where one is wanted."""
+    return _FixedMap.apply(x, fixed_map) if x.requires_grad and torch.is_grad_enabled() else fixed_map.kernel(x)
+
+
+class _FixedMap(torch.autograd.Function):
+    """The derivative is the `transposed` map, to any order."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, fixed_map: Any) -> Tensor:
@@ -139,9 +140,9 @@ class SparseBasis:
     """Orthogonal sparse vectors, the columns of a matrix `(size, dim)`. It works on the last axis of a tensor."""
 
     def __init__(self, make: MakeMatrix, shape: tuple[int, int], constant: MakeConstant) -> None:
-        self.size, self.dim = shape
+        size, self.dim = shape
         self.matrix = SparseMatrix(make, shape, constant)
-        self._inverse = SparseMatrix(partial(_least_squares_inverse, make), (self.dim, self.size), constant)
+        self._inverse = SparseMatrix(partial(_least_squares_inverse, make), (self.dim, size), constant)
 
     @classmethod
     def of(cls, plan: RowPlan, constant: MakeConstant) -> "SparseBasis":
@@ -164,7 +165,8 @@ def _on_last_axis(matrix: SparseMatrix, x: Tensor) -> Tensor:
         return matrix.formula(x, -1)
     leading = x.shape[:-1]
     columns = x.reshape(leading.numel(), matrix.shape[1]).T
-    return matrix(columns).T.reshape(*leading, matrix.shape[0])
+    products = matrix(columns) if not matrix.is_identity else columns.clone()  # The caller may write to the result.
+    return products.T.reshape(*leading, matrix.shape[0])
 
 
 def _kernel_suits_last_axis(x: Tensor) -> bool:

@@ -158,3 +158,12 @@ def test_the_kernels_that_a_gpu_takes_for_weights_give_the_same(name, storage, m
     monkeypatch.setattr("eqlayers.functional.sparse._kernel_suits_last_axis", lambda x: True)
     monkeypatch.setattr("eqlayers.basis.homomorphism.choose_way", lambda layout, is_cpu: "sparse")
     assert_close(run(), expected)
+
+
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_a_basis_of_scalars_gives_tensors_of_their_own(as_on_a_gpu, monkeypatch):
+    monkeypatch.setattr("eqlayers.functional.sparse._kernel_suits_last_axis", lambda x: as_on_a_gpu)
+    rep = 3 * group("O3").trivial_representation
+    basis, matrix = eq.GroupHomomorphismBasis(rep, rep), torch.ones(3, 3)
+    for result in (basis(matrix.view(-1)), basis.orthogonal_projection(matrix), basis.projection_coefficients(matrix)):
+        assert result.zero_().numel() == 9 and matrix.all()
