@@ -57,7 +57,6 @@ class SparseMatrix:
 
     def __init__(self, make: MakeMatrix, shape: tuple[int, int], constant: MakeConstant) -> None:
         self.shape = shape
-        self._make, self._constant = make, constant
         self._bags = Lazy(_Bags, make, constant, shape=shape)
         self._terms = Lazy(_Terms, make, constant, shape=shape)
         self.transposed = Lazy(_transposed, make, shape, constant, shape=shape)

@@ -14,6 +14,7 @@ from .irreps import Irrep, IrrepId
 from .matrices import Array
 from .representation import Representation
 from .sitewise import split_sitewise
+from .tensor_fields import is_scalar
 
 MAX_TABLE_ROWS = 625
 """Two fields get a full Clebsch-Gordan table only if the product of their sizes per site is at most this."""
@@ -130,12 +131,11 @@ def products_between(left: Sequence[Factor], right: Sequence[Factor], wanted: se
     products: list[Product | None] = []
     for a in left:
         for b in right:
-            is_scalar = [x.field.size == 1 and x.field.is_permutation for x in (a, b)]
             if a == b and (a.sites.size > 1 or a.field.size**2 > MAX_TABLE_ROWS):
                 products.append(Product(a.field, b.field, (a.sites,)))
-            elif is_scalar[0] or a.field == b.sites:
+            elif is_scalar(a.field) or a.field == b.sites:
                 products.append(Product(a.field, b.field, (b.field,)))
-            elif is_scalar[1] or b.field == a.sites:
+            elif is_scalar(b.field) or b.field == a.sites:
                 products.append(Product(a.field, b.field, (a.field,)))
             elif a.sites.size == b.sites.size == 1:
                 products.append(tables.product(a, b, lambda field: irrep_ids([field]) & wanted))

@@ -13,13 +13,13 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from . import actions
 from .field import MAX_FIELD_SIZE, Field, FieldGroup, check_field_size
 from .irreps import Irrep, IrrepId, Part
 from .limits import MAX_SIZE, check_field_entries, check_matrix_size, check_size, too_many_coordinates
 from .matrices import Array, components, read_count, support
+from .tensor_fields import is_scalar, product_blocks, product_field
 
 _FIELD_OVERHEAD = 64
 """The objects of a field, however small, take as much memory as this many entries in each of its matrices."""
@@ -243,15 +243,15 @@ class Representation:
         check_field_entries(_FIELD_OVERHEAD * len(self.runs) * len(other.runs), what)
         planned, entries = [], 0
         for first, second in product(self.runs, other.runs):
-            blocks = _product_blocks(first.field, second.field)
-            if not (_is_scalar(first.field) or _is_scalar(second.field)):
+            blocks = product_blocks(first.field, second.field)
+            if not (is_scalar(first.field) or is_scalar(second.field)):
                 entries += sum(len(block) ** 2 + _FIELD_OVERHEAD for block in blocks)
             check_field_entries(entries, what)
             planned += [(first, second, block) for block in blocks]
         runs = []
         for first, second, block in planned:
             i, j = np.divmod(block, second.field.size)
-            field = _product_field(first.field, second.field, i, j)
+            field = product_field(first.field, second.field, i, j)
             index = first.index[:, None, i] * other.size + second.index[None, :, j]
             runs.append((field, index.reshape(-1, field.size)))
         return Representation(self.symmetry, runs)
@@ -383,30 +383,3 @@ def concatenate(reps: Sequence[Representation]) -> Representation:
         for field, index in reps[repeats[0]].runs
     ]
     return Representation(reps[0].symmetry, runs)
-
-
-def _is_scalar(field: Field) -> bool:
-    return field.size == 1 and field.is_permutation
-
-
-def _product_blocks(first: Field, second: Field) -> list[Array]:
-    """The coordinates of each field in the tensor product of two fields."""
-    if _is_scalar(first) or _is_scalar(second):
-        return [np.arange(first.size * second.size)]
-    what = f"The product of {first} and {second}"
-    count = len(first.symmetry.generators)
-    pairs = [(np.abs(a) > 1e-13, np.abs(b) > 1e-13) for a, b in zip(first.images[:count], second.images[:count])]
-    if max(int(a.sum()) * int(b.sum()) for a, b in pairs) > MAX_FIELD_SIZE**2:
-        check_field_size(first.size * second.size, what)
-    blocks = components(sum(sparse.kron(sparse.csr_array(a), sparse.csr_array(b)) for a, b in pairs))
-    check_field_size(max(map(len, blocks)), what)
-    return blocks
-
-
-def _product_field(first: Field, second: Field, i: Array, j: Array) -> Field:
-    """The field of a tensor product that occupies the pairs of coordinates `(i, j)`."""
-    for scalar, other in ((first, second), (second, first)):
-        if _is_scalar(scalar):
-            return other
-    images = first.images[:, i[:, None], i] * second.images[:, j[:, None], j]
-    return first.symmetry.field(partial(actions.on_pairs, first, second, i, j), [first, second], images)

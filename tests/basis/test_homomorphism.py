@@ -169,9 +169,13 @@ def test_projection_keeps_full_precision_under_autocast_and_reduced_matmul():
 def test_a_very_wide_layer_holds_nothing_of_size_n_squared():
     rep = 2048 * group("D4").regular_representation
     layer = eq.EquivLinear(rep, rep)
-    layer(torch.zeros(1, rep.size))
-    held = sum(c.master.numel() for module in layer.modules() for c in module.constant.members)
-    assert layer.coefficients.numel() == rep.size**2 // 8 and held < 50 * rep.size
+
+    def held():
+        return sum(c.master.numel() for module in layer.modules() for c in module.constant.members)
+
+    assert layer.coefficients.numel() == rep.size**2 // 8 and held() < 20 * rep.size
+    layer(torch.zeros(1, rep.size))  # Builds the row maps, which have a term for each coordinate of a field.
+    assert held() < 50 * rep.size
     assert layer.basis.choose_path(torch.zeros(1, rep.size)) == "block"
 
 
