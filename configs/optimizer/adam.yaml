@@ -1,2 +1,2 @@
 _target_: torch.optim.Adam
-lr: 0.01
+lr: 0.003

@@ -10,3 +10,6 @@ task:
   val_fraction: 0.05
   test_fraction: 0.2
   seed: 0  # of the deal and the split
+
+trainer:
+  max_epochs: 40

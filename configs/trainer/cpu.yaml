@@ -5,7 +5,7 @@ devices: 1
 num_nodes: 1
 strategy: auto
 precision: 32-true
-max_epochs: 40
+max_epochs: 60
 max_steps: -1
 gradient_clip_val: 1.0
 log_every_n_steps: 1

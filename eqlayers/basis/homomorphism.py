@@ -14,7 +14,7 @@ from ..functional.matmul import linear
 from ..functional.packing import batch_size, by_samples
 from ..functional.precision import at_full_precision, hardware_of
 from ..functional.sparse import SparseBasis
-from ..functional.synthesis import build_synthesis
+from ..functional.synthesis import Synthesis, build_synthesis
 from ..plans.blocks import BlockPlan
 from ..plans.coefficients import CoefficientLayout, Side
 from ..plans.cost import PRICES, Work, block_work, dense_work, saving, stored_work
@@ -40,6 +40,13 @@ class IsotypicTensorCache(NamedTuple):
     Q_in_inv: Tensor
     endo_basis_flat: dict[IrrepId, Tensor]
     endo_norm_sq: dict[IrrepId, Tensor]
+
+
+class Paths(NamedTuple):
+    """The two ways to apply coefficients, for one scale."""
+
+    block_product: Lazy[BlockProduct]
+    synthesis: Lazy[Synthesis]
 
 
 class GroupHomomorphismBasis(ModuleWithConstants):
@@ -96,10 +103,11 @@ class GroupHomomorphismBasis(ModuleWithConstants):
         self.common_irreps: list[IrrepId] = list(layout.blocks)
         self.iso_blocks = _describe_blocks(layout)
         self.plan = BlockPlan(layout)
-        invariants = invariant_vectors(self.out_rep)
-        self.invariants = SparseBasis.of(invariants, self.constant)
-        self.block_product = Lazy(BlockProduct, self.plan, invariants, self.constant, shape=layout.shape)
+        self._invariant_vectors = invariant_vectors(self.out_rep)
+        self.invariants = SparseBasis.of(self._invariant_vectors, self.constant)
+        self.paths: dict[float, Paths] = {}
         self._choose_synthesis()
+        self.prepare(1.0)
         self._named = {}
         for irrep_id, block in layout.blocks.items():
             psi = block.irrep.endomorphisms.reshape(block.shape[2], -1)
@@ -112,15 +120,31 @@ class GroupHomomorphismBasis(ModuleWithConstants):
 
     def _choose_synthesis(self) -> None:
         """The way to form the matrix on this module's device, and what the block product saves over it."""
-        layout, way = self.layout, choose_way(self.layout, self._template.is_cpu)
+        way = choose_way(self.layout, self._template.is_cpu)
         if way != vars(self).get("_way"):
             self._way = way
-            self._synthesis = Lazy(build_synthesis, layout, way, self.constant, shape=layout.shape)
+            self.paths = {scale: self._paths_at(scale) for scale in self.paths}
             dense = self.work("dense")
             alone, packed = (block_work(self.plan, is_packed) for is_packed in (False, True))
             self._savings = {
                 hardware: [saving(work, dense, price) for work in (alone, packed)] for hardware, price in PRICES.items()
             }
+
+    def prepare(self, scale: float) -> None:
+        """Make `affine` ready for this scale. It is folded into the constants of both paths, where it costs nothing."""
+        if scale not in self.paths:
+            self.paths[scale] = self._paths_at(scale)
+
+    def _paths_at(self, scale: float) -> Paths:
+        shape = self.layout.shape
+        return Paths(
+            Lazy(BlockProduct, self.plan, self._invariant_vectors, self.constant, scale, shape=shape),
+            Lazy(build_synthesis, self.layout, self._way, self.constant, scale, shape=shape),
+        )
+
+    @property
+    def _synthesis(self) -> Synthesis:
+        return self.paths[1.0].synthesis.get()
 
     def follow(self, tensor: Tensor) -> None:
         was_cpu = self._template.is_cpu
@@ -135,7 +159,7 @@ class GroupHomomorphismBasis(ModuleWithConstants):
                 f"basis_expansion='memory_heavy' would store a stack of shape {shape}, and the limit is "
                 f"{MAX_STACK_ENTRIES} entries. Use basis_expansion='isotypic_expansion', which gives the same results."
             )
-        return self._synthesis.get().synthesize(torch.from_numpy(np.eye(self.dim))).numpy()
+        return self._synthesis.synthesize(torch.from_numpy(np.eye(self.dim))).numpy()
 
     def __getattr__(self, name: str) -> Any:
         named = self.__dict__.get("_named", {})
@@ -183,18 +207,18 @@ class GroupHomomorphismBasis(ModuleWithConstants):
         if self.basis_expansion == "memory_heavy":
             return self(self.projection_coefficients(W))
         _check_shape(W, (self.out_rep.size, self.in_rep.size), "matrices")
-        return at_full_precision(self._synthesis.get().project, W)
+        return at_full_precision(self._synthesis.project, W)
 
     def _matrix(self, w_dof: Tensor) -> Tensor:
         if self.basis_expansion == "memory_heavy":
             return torch.tensordot(w_dof, self._named["basis_elements"].like(w_dof), 1)
-        return self._synthesis.get().synthesize(w_dof)
+        return self._synthesis.synthesize(w_dof)
 
     def _coefficients(self, W: Tensor) -> Tensor:
         if self.basis_expansion == "memory_heavy":
             products = W.flatten(-2) @ self._named["basis_elements"].like(W).flatten(1).T
             return products / self._named["basis_norm_sq"].like(W)
-        return self._synthesis.get().coefficients(W)
+        return self._synthesis.coefficients(W)
 
     def initialize_params(
         self,
@@ -243,15 +267,21 @@ class GroupHomomorphismBasis(ModuleWithConstants):
         y = self.affine(x, w_dof, None, path)
         return y if bias is None else y + bias.type_as(y)
 
-    def affine(self, x: Tensor, w_dof: Tensor, bias_coefficients: Tensor | None, path: str = "auto") -> Tensor:
-        """`linear`, for an invariant bias that is given by its coefficients, `(invariants.dim,)`."""
+    def affine(
+        self, x: Tensor, w_dof: Tensor, bias_coefficients: Tensor | None, path: str = "auto", scale: float = 1.0
+    ) -> Tensor:
+        """`linear` of `scale * w_dof`, for an invariant bias that is given by its coefficients, `(invariants.dim,)`.
+
+        A scale other than one must have been given to `prepare`.
+        """
         path = self.choose_path(x) if path == "auto" else path
         if path == "dense":
             bias = None if bias_coefficients is None else self.invariants.expand(bias_coefficients)
-            return linear(x, self._matrix(w_dof), bias)
+            weight = self._matrix(w_dof) if scale == 1 else self.paths[scale].synthesis.get().synthesize(w_dof)
+            return linear(x, weight, bias)
         if path != "block":
             raise ValueError(f"path is 'auto', 'block' or 'dense', got {path!r}.")
-        product = partial(self.block_product.get(), w_dof, bias_coefficients, packs=True, unpacks=True)
+        product = partial(self.paths[scale].block_product.get(), w_dof, bias_coefficients, packs=True, unpacks=True)
         sizes = self.in_rep.size, self.out_rep.size
         return by_samples(product, x, sizes, max(sizes))
 

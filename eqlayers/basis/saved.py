@@ -85,10 +85,10 @@ def same_basis(first: dict[str, Any], second: dict[str, Any]) -> bool:
     return same_shapes and abs(first["check"] - second["check"]) < 2 * 10**-_CHECK_DIGITS
 
 
-def saved_matrix(description: dict[str, Any], coefficients: Tensor) -> Tensor:
-    """The float64 matrix, on the CPU, that coefficients meant in the described basis."""
+def saved_matrix(description: dict[str, Any], coefficients: Tensor, scale: float) -> Tensor:
+    """The float64 matrix, on the CPU, that coefficients meant in the described basis and at this scale."""
     layout = restore(description)
-    synthesis = build_synthesis(layout, choose_way(layout, is_cpu=True), Constant)
+    synthesis = build_synthesis(layout, choose_way(layout, is_cpu=True), Constant, scale)
     # In two steps: a copy from MPS that also casts to float64 writes nothing.
     return synthesis.synthesize(coefficients.cpu().double())
 

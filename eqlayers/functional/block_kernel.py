@@ -35,13 +35,14 @@ class _View(NamedTuple):
 
 
 class BlockKernel:
-    """Autograd sees none of it. `packs` and `unpacks` are those of `BlockProduct`."""
+    """Autograd sees none of it. `scale`, `packs` and `unpacks` are those of `BlockProduct`."""
 
     def __init__(
         self,
         to_spectrum: RowMap,
         from_spectrum: RowMap,
         spectra: Spectra,
+        scale: float,
         packs: bool,
         unpacks: bool,
         like: Tensor,
@@ -49,7 +50,7 @@ class BlockKernel:
     ) -> None:
         self.batch, self.suits = batch, (batch, like.dtype, like.device)
         self._maps, self._packs, self._unpacks = (to_spectrum, from_spectrum), packs, unpacks
-        self._like = like.new_empty(0)
+        self._scale, self._like = scale, like.new_empty(0)
         self._into, self._out_of = (row_map.kernel_for(like, batch) for row_map in self._maps)
         self._in_shape, self._out_shape = (to_spectrum.shape[0], batch), (from_spectrum.shape[1], batch)
         self._stacks = [
@@ -66,7 +67,7 @@ class BlockKernel:
         coefficients, out_spectrum = _viewable(coefficients), in_spectrum.new_empty(self._out_shape)
         for theta, inputs, outputs in self._stacks:
             result = out_spectrum.as_strided(*outputs)
-            multiply_into(result, coefficients.as_strided(*theta), in_spectrum.as_strided(*inputs))
+            multiply_into(result, coefficients.as_strided(*theta), in_spectrum.as_strided(*inputs), self._scale)
         if not self._adds_bias:
             bias_rows = out_spectrum.as_strided(*self._bias_rows)
             bias_rows.zero_() if bias is None else bias_rows.copy_(bias)
@@ -86,12 +87,14 @@ class BlockKernel:
         if needs[0]:
             coefficients, of_in_spectrum = _viewable(coefficients), of_y.new_empty(self._in_shape)
             for (_, inputs, _), (theta, _), of_output in zip(self._stacks, transposes, of_outputs):
-                multiply_into(of_in_spectrum.as_strided(*inputs), coefficients.as_strided(*theta), of_output)
+                result = of_in_spectrum.as_strided(*inputs)
+                multiply_into(result, coefficients.as_strided(*theta), of_output, self._scale)
             of_x = transposed_kernel(back_to_x(of_in_spectrum)) if self._packs else back_to_x(of_in_spectrum)
         if in_spectrum is not None:
             in_spectrum, of_coefficients = _viewable(in_spectrum), of_y.new_empty(coefficients.shape)
             for (theta, _, _), (_, inputs), of_output in zip(self._stacks, transposes, of_outputs):
-                multiply_into(of_coefficients.as_strided(*theta), of_output, in_spectrum.as_strided(*inputs))
+                result = of_coefficients.as_strided(*theta)
+                multiply_into(result, of_output, in_spectrum.as_strided(*inputs), self._scale)
         return of_x, of_coefficients, of_out_spectrum.as_strided(*self._bias_rows).sum(0) if needs[2] else None
 
     @cached_property

@@ -56,12 +56,12 @@ def reference_matrix(layout: CoefficientLayout, coefficients: Array) -> Array:
 
 
 class BlockProduct:
-    """`W @ x + b`, from the coefficients of `W` and of the invariant vector `b`."""
+    """`scale * W @ x + b`, from the coefficients of `W` and of the invariant vector `b`."""
 
-    def __init__(self, plan: BlockPlan, invariants: RowPlan, constant: MakeConstant) -> None:
+    def __init__(self, plan: BlockPlan, invariants: RowPlan, constant: MakeConstant, scale: float) -> None:
         maps = RowMap(plan.to_spectrum(), constant), RowMap(plan.from_spectrum(invariants), constant)
         spectra, choices = plan.spectra(bias_size=invariants.shape[1]), (False, True)
-        self._steps = [[_Steps(*maps, spectra, packs, unpacks) for unpacks in choices] for packs in choices]
+        self._steps = [[_Steps(*maps, spectra, scale, packs, unpacks) for unpacks in choices] for packs in choices]
 
     def __call__(
         self, coefficients: Tensor, bias: Tensor | None, x: Tensor, packs: bool = False, unpacks: bool = False
@@ -80,17 +80,18 @@ class _Steps(ByHand):
     """A function of `x`, the coefficients and the bias."""
 
     def __init__(
-        self, to_spectrum: RowMap, from_spectrum: RowMap, spectra: Spectra, packs: bool, unpacks: bool
+        self, to_spectrum: RowMap, from_spectrum: RowMap, spectra: Spectra, scale: float, packs: bool, unpacks: bool
     ) -> None:
         super().__init__()
         self._to_spectrum, self._from_spectrum, self._spectra = to_spectrum, from_spectrum, spectra
-        self._packs, self._unpacks = packs, unpacks
+        self._scale, self._packs, self._unpacks = scale, packs, unpacks
         self._latest: BlockKernel | None = None
 
     def formula(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         (x, coefficients, bias), spectra = inputs, self._spectra
         in_spectrum = self._to_spectrum(transposed(x) if self._packs else x)
-        blocks = cut(coefficients, [band.size for band in spectra.coefficients], 0)
+        scaled = coefficients if self._scale == 1 else coefficients * self._scale
+        blocks = cut(scaled, [band.size for band in spectra.coefficients], 0)
         in_parts = dict(zip(spectra.in_order, cut(in_spectrum, spectra.in_sizes, 0)))
         out_parts = []
         for stack in spectra.out_order:
@@ -121,8 +122,8 @@ class _Steps(ByHand):
     def _kernel_for(self, like: Tensor, batch: int) -> BlockKernel:
         kernel = self._latest
         if kernel is None or kernel.suits != (batch, like.dtype, like.device):
-            maps = self._to_spectrum, self._from_spectrum
-            self._latest = kernel = BlockKernel(*maps, self._spectra, self._packs, self._unpacks, like, batch)
+            product = self._to_spectrum, self._from_spectrum, self._spectra, self._scale
+            self._latest = kernel = BlockKernel(*product, self._packs, self._unpacks, like, batch)
         return kernel
 
     def unread(self, needs: Sequence[bool]) -> Sequence[int]:

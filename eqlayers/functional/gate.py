@@ -1,13 +1,15 @@
 """The hidden nonlinearity for fields that are not permutations: gates, dot products and tensor products.
 
 A permutation field passes through the activation. Any other field `v` comes with a partner `w` and a scalar `s`
-for each site. Further operands `a` and `b` come in pairs. With the names of `Gains`, the results are
+for each site. Further operands `a` and `b` come in pairs. All are first multiplied by `input`. With the
+names of `Gains`, the results are
 
     z = s + dots * d * v·w
     activation(z),   fields * v * sigmoid(slope * d * z),   products * d * a ⊗ b
 
 The damping `d` is one invariant number for each sample. While the root mean square `r` of the input is below the
-bound, it is near one, so that polynomials are easy to fit. Then it turns smoothly into `1 / r`. So the results of
+bound, it is near one, so that polynomials are easy to fit. Then it turns smoothly into `tail * bound / r`.
+So the results of
 a large input are those of a standard one, scaled up, where undamped products would square it at each layer.
 """
 
@@ -37,7 +39,8 @@ class Gate(ByHand):
         super().__init__()
         plan = GatePlan(layer, gains, inputs, outputs)
         self._value_rows, self._field_rows, self._result_rows = plan.sizes
-        self._slope, self._share, self._in_size = gains.slope, 1 / gains.bound, inputs.rep.size
+        self._slope, self._tail, self._in_size = gains.slope, gains.tail, inputs.rep.size
+        self._input_gain, self._over_bound = gains.input, gains.input / gains.bound
         self._select = RowMap(plan.select, constant)
         self._selected = constant(plan.select.pieces[0].inputs.ravel())
         self._products = Products(plan.products, constant)
@@ -51,11 +54,11 @@ class Gate(ByHand):
 
     def formula(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         (x,) = inputs
-        excess = (x * x).mean(0, keepdim=True) * self._share**2  # (r / bound) ** 2, (1, batch)
+        excess = (x * x).mean(0, keepdim=True) * self._over_bound**2  # (r / bound) ** 2, (1, batch)
         fading = (1 + excess).reciprocal()
         knee = (excess + fading).rsqrt()  # From 1 to bound / r, with a flat start.
         cube = knee**3
-        damping = cube.lerp(knee, self._share)
+        damping = cube.lerp(knee, self._tail)
 
         values, fields = cut(self._select(x), [self._value_rows, self._field_rows], 0)
         (products,) = self._products(x)
@@ -77,13 +80,13 @@ class Gate(ByHand):
 
         of_x: Any
         (of_x,) = self._products.gradients([of_damped.mul_(damping)], inputs, (), needs)
-        of_x.index_add_(0, self._selected.like(x), torch.cat([of_z, of_gated * spread]))
+        of_x.index_add_(0, self._selected.like(x), torch.cat([of_z, of_gated * spread]), alpha=self._input_gain)
 
-        # The damping is share * knee + (1 - share) * knee ** 3, and the knee depends on x through the excess.
-        by_knee = (knee * knee).mul_(3 * (1 - self._share)).add_(self._share)
+        # The damping is tail * knee + (1 - tail) * knee ** 3, and the knee depends on x through the excess.
+        by_knee = (knee * knee).mul_(3 * (1 - self._tail)).add_(self._tail)
         by_excess = torch.addcmul(cube, cube * fading, fading, value=-1)  # The knee's derivative, times -2.
         factor = by_knee.mul_(by_excess).mul_(of_damping)
-        return (of_x.addcmul_(x, factor, value=-(self._share**2) / self._in_size),)
+        return (of_x.addcmul_(x, factor, value=-(self._over_bound**2) / self._in_size),)
 
     def shapes(self, x: Tensor, *others: Any) -> tuple[list[Shape], list[Shape]]:
         values, fields, results = self._value_rows, self._field_rows, self._result_rows

@@ -45,19 +45,19 @@ def suits_onednn(x: Tensor, height: int, inner: int, width: int) -> bool:
     )
 
 
-def multiply_into(result: Tensor, left: Tensor, right: Tensor) -> None:
-    """`result[k] = left[k] @ right[k]`, hidden from autograd."""
+def multiply_into(result: Tensor, left: Tensor, right: Tensor, scale: float) -> None:
+    """`result[k] = scale * left[k] @ right[k]`, hidden from autograd. The scale costs no pass of its own."""
     _, height, inner = left.shape
     width = result.shape[2]
     if width == 1:
-        torch.bmm(right.mT, left.mT, out=result.mT)
+        result.mT.baddbmm_(right.mT, left.mT, beta=0, alpha=scale)
     elif width < _MIN_SIDE and height * inner >= _MIN_SKINNY_ENTRIES and left.is_cpu:
-        result.mT.copy_(right.mT.contiguous().bmm(left.mT))
+        torch.mul(right.mT.contiguous().bmm(left.mT), scale, out=result.mT)
     elif suits_onednn(left, height, inner, width) and (width >= _MIN_TRANSPOSED_WIDTH or left.stride(2) == 1):
         for product, first, second in zip(result.unbind(), left.unbind(), right.mT.unbind()):
-            product.copy_(_by_onednn(first, second))
+            torch.mul(_by_onednn(first, second), scale, out=product)
     else:
-        torch.bmm(left, right, out=result)
+        result.baddbmm_(left, right, beta=0, alpha=scale)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -54,12 +54,18 @@ def is_odd(function: Callable[[Tensor], Tensor]) -> bool:
     return torch.allclose(sample(function, -x), -sample(function, x), rtol=1e-6, atol=0)
 
 
-def second_moment(function: Callable[[Tensor], Tensor]) -> float:
-    """The mean of `function(z) ** 2` for standard normal `z`."""
+def is_scale_free(function: Callable[[Tensor], Tensor]) -> bool:
+    """Whether scaling the input scales the output alike, as for a ReLU."""
+    x = torch.linspace(-3, 3, 12, device="cpu")
+    return torch.allclose(sample(function, x / 8) * 8, sample(function, x))
+
+
+def second_moment(function: Callable[[Tensor], Tensor], size: float = 1.0) -> float:
+    """The mean of `function(size * z) ** 2` for standard normal `z`."""
     quantiles = (torch.arange(2000, dtype=torch.float32, device="cpu") + 0.5) / 2000
-    return float(sample(function, torch.special.ndtri(quantiles)).square().mean())
+    return float(sample(function, size * torch.special.ndtri(quantiles)).square().mean())
 
 
 def gate_moment(slope: float) -> float:
     """The mean of `sigmoid(slope * z) ** 2` for standard normal `z`."""
-    return second_moment(lambda z: (z * slope).sigmoid())
+    return second_moment(torch.sigmoid, slope)

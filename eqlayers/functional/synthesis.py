@@ -22,7 +22,10 @@ _MAX_STORED_INDEX = 2**21
 
 
 class Synthesis:
-    """Forms matrices, and finds the coefficients of the nearest equivariant ones."""
+    """Forms matrices, and finds the coefficients of the nearest equivariant ones.
+
+    Each kind takes a `scale`, which multiplies every element of the basis.
+    """
 
     def synthesize(self, coefficients: Tensor) -> Tensor:
         raise NotImplementedError
@@ -37,10 +40,10 @@ class Synthesis:
 class SparseSynthesis(Synthesis):
     """Each entry looks up its few coefficients, in a number of calls that does not depend on the fields."""
 
-    def __init__(self, layout: CoefficientLayout, constant: MakeConstant) -> None:
+    def __init__(self, layout: CoefficientLayout, constant: MakeConstant, scale: float) -> None:
         self._shape = layout.shape
         entries = layout.shape[0] * layout.shape[1]
-        self._basis = SparseBasis(partial(sparse_basis, layout), (entries, layout.dim), constant)
+        self._basis = SparseBasis(partial(sparse_basis, layout, scale), (entries, layout.dim), constant)
 
     def synthesize(self, coefficients: Tensor) -> Tensor:
         return self._basis.expand(coefficients).unflatten(-1, self._shape)
@@ -52,12 +55,12 @@ class SparseSynthesis(Synthesis):
 class TiledSynthesis(Synthesis):
     """One product for each pair of runs."""
 
-    def __init__(self, layout: CoefficientLayout, constant: MakeConstant) -> None:
+    def __init__(self, layout: CoefficientLayout, constant: MakeConstant, scale: float) -> None:
         out_runs, in_runs = layout.out_side.runs, layout.in_side.runs
         self._rows = Grouping([run.coordinates for run in out_runs], constant)
         self._columns = Grouping([run.coordinates for run in in_runs], constant)
         self._tiles = [
-            _tile(TilePlan(layout, out_run, in_run), constant)
+            _tile(TilePlan(layout, out_run, in_run), constant, scale)
             for out_run in range(len(out_runs))
             for in_run in range(len(in_runs))
         ]
@@ -95,15 +98,15 @@ class _Tile:
     Its coefficients are ordered (out copy, in copy, coefficient of a pair).
     """
 
-    def __init__(self, plan: TilePlan, constant: MakeConstant) -> None:
+    def __init__(self, plan: TilePlan, constant: MakeConstant, scale: float) -> None:
         self._out_copies, self._out_size, self._in_copies, self._in_size = plan.shape
         self._per_pair = len(plan.table)
         self.dim = self._out_copies * self._in_copies * self._per_pair
         first, second = self._index_terms(plan)
         terms = [first, second] if self.dim > _MAX_STORED_INDEX else [(first + second).ravel()]
         self._index = [constant(term) for term in terms]
-        self._table = constant(plan.table)
-        self._inverse = constant(plan.table.T / plan.squared_norms)
+        self._table = constant(plan.table * scale)
+        self._inverse = constant(plan.table.T / (plan.squared_norms * scale))
 
     def _index_terms(self, plan: TilePlan) -> tuple[Array, Array]:
         return plan.out_index[:, None], plan.in_index
@@ -148,21 +151,21 @@ class _TileOfNarrowFields(_Tile):
         return self._inverse.like(matrix).T.expand(by_out_field.shape[0], -1, -1).bmm(by_out_field)
 
 
-def _tile(plan: TilePlan, constant: MakeConstant) -> _Tile:
+def _tile(plan: TilePlan, constant: MakeConstant, scale: float) -> _Tile:
     """Each order is up to five times as fast as the other on its own side of the bound."""
     _, _, in_copies, in_size = plan.shape
-    return (_TileOfNarrowFields if in_size < _LONG_AXIS <= in_copies else _Tile)(plan, constant)
+    return (_TileOfNarrowFields if in_size < _LONG_AXIS <= in_copies else _Tile)(plan, constant, scale)
 
 
 class IsotypicSynthesis(Synthesis):
     """`Q_out @ block_diag(sum_s kron(theta[..., s], psi[s])) @ Q_in.T`, which needs no plan for a pair of runs."""
 
-    def __init__(self, layout: CoefficientLayout, constant: MakeConstant) -> None:
-        self._shape = layout.shape
+    def __init__(self, layout: CoefficientLayout, constant: MakeConstant, scale: float) -> None:
+        self._shape, self._scale = layout.shape, scale
         self._blocks = layout.blocks
         self._q_out = RowMap(change_of_basis(layout.out_side), constant)
         self._q_in = RowMap(change_of_basis(layout.in_side), constant)
-        self._endomorphisms = {i: constant(block.irrep.endomorphisms) for i, block in layout.blocks.items()}
+        self._endomorphisms = {i: constant(block.irrep.endomorphisms * scale) for i, block in layout.blocks.items()}
         self._heights = {i: rows.stop - rows.start for i, rows in layout.out_side.isotypic_slices().items()}
         self._columns = layout.in_side.isotypic_slices()
 
@@ -190,7 +193,7 @@ class IsotypicSynthesis(Synthesis):
             entries = bands[irrep_id][..., self._columns[irrep_id]]
             entries = entries.unflatten(-2, (block.shape[0], size)).unflatten(-1, (block.shape[1], size))
             theta = torch.einsum("...oaib,sab->...ois", entries, self._endomorphisms[irrep_id].like(entries))
-            thetas.append(theta.flatten(-3) / size)
+            thetas.append(theta.flatten(-3) / (size * self._scale**2))
         return join(thetas, -1)
 
     def _on_both_sides(self, left: RowMap, matrix: Tensor, right: RowMap) -> Tensor:
@@ -204,5 +207,5 @@ class IsotypicSynthesis(Synthesis):
 _WAYS = {"sparse": SparseSynthesis, "tiled": TiledSynthesis, "isotypic": IsotypicSynthesis}
 
 
-def build_synthesis(layout: CoefficientLayout, way: Way, constant: MakeConstant) -> Synthesis:
-    return _WAYS[way](layout, constant)
+def build_synthesis(layout: CoefficientLayout, way: Way, constant: MakeConstant, scale: float) -> Synthesis:
+    return _WAYS[way](layout, constant, scale)

@@ -6,7 +6,7 @@ it would drown in the rounding of its neighbours.
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -33,13 +33,16 @@ _ONE_SIDED = 0.96
 _FAINT = 1e-3
 """A hidden variance below this is left alone, since raising it would spread its rounding over the later layers."""
 
+_FAINT_IRREP = 3e-5
+"""The same for one irrep. The products of a deep network start above it."""
+
 _ROUNDING = 1e-8
 """An output's variance below this may be nothing but rounding."""
 
 
 @torch.no_grad()
-def calibrate(layers: nn.Sequential) -> None:
-    """Rescale the linear layers whose outputs are far from unit variance.
+def calibrate(layers: nn.Sequential, sizes: Sequence[float]) -> None:
+    """Rescale the linear layers whose outputs are far from their `sizes`, which are root mean squares.
 
     The last layer and those between gated ones are rescaled irrep by irrep. A pointwise activation needs only the
     variance of whole fields.
@@ -48,14 +51,15 @@ def calibrate(layers: nn.Sequential) -> None:
     is_gated = any(isinstance(layer, GatedProducts) for layer in layers)
     features = first.stored()[0].new_tensor(gaussian(_SAMPLES, first.in_features))
     was_training = layers.training
+    wanted = dict(zip(linear, sizes))
     for layer in layers.eval():
-        if isinstance(layer, EquivLinear):
+        if isinstance(layer, EquivLinear) and (size := wanted.get(layer)):
             is_last = layer is linear[-1]
             if not is_last:
                 _centre_one_sided_fields(layer, features, is_last=layer is linear[-2])
             if layer in later and (is_last or is_gated):
-                _rescale_irreps(layer, features, is_last, given=first.basis.layout.in_side.irreps)
-            elif layer in later and _is_off(variance := float(layer(features).square().mean()), _FAINT):
+                _rescale_irreps(layer, layer(features) / size, is_last, given=first.basis.layout.in_side.irreps)
+            elif layer in later and _is_off(variance := float(layer(features).square().mean()) / size**2, _FAINT):
                 layer.stored()[0].mul_(variance**-0.5)
         features = layer(features)
     layers.train(was_training)
@@ -65,15 +69,15 @@ def _is_off(variance: float, least: float) -> bool:
     return variance > least and not 1 / _TOLERATED < variance < _TOLERATED
 
 
-def _rescale_irreps(layer: EquivLinear, features: Tensor, is_last: bool, given: Collection[IrrepId]) -> None:
-    """Correct each irrep whose variance is far from one. `given` are the irreps of the network's input.
+def _rescale_irreps(layer: EquivLinear, outputs: Tensor, is_last: bool, given: Collection[IrrepId]) -> None:
+    """Correct each irrep whose variance in `outputs` is far from one. `given` are the irreps of the network's input.
 
     Hidden scalars stay as they come: raising the dot products of vectors to full size doubles the error on few samples.
     """
     coefficients, is_changed = layer.operands()[0].clone(), False
-    for irrep_id, variance in _variances(layer, layer(features)).items():
+    for irrep_id, variance in _variances(layer, outputs).items():
         block = layer.basis.layout.blocks[irrep_id]
-        if _is_off(variance, _ROUNDING if is_last else _FAINT) and (is_last or not block.irrep.is_trivial):
+        if _is_off(variance, _ROUNDING if is_last else _FAINT_IRREP) and (is_last or not block.irrep.is_trivial):
             wanted = _SMALL_INVARIANT if block.irrep.is_trivial and variance < 1 else 1.0
             limit = _MAX_FADED_FACTOR if irrep_id in given else math.inf
             coefficients[block.span] *= min(math.sqrt(wanted / variance), limit)
@@ -109,7 +113,8 @@ def _centre_one_sided_fields(layer: EquivLinear, features: Tensor, is_last: bool
 
 
 def _store(layer: EquivLinear, coefficients: Tensor) -> None:
-    layer.stored()[0].copy_(layer.basis(coefficients) if layer.storage == "dense" else coefficients)
+    is_dense = layer.storage == "dense"
+    layer.stored()[0].copy_(layer.basis(coefficients) if is_dense else coefficients / layer.coefficient_scale)
 
 
 def _variances(layer: EquivLinear, outputs: Tensor) -> dict[IrrepId, float]:

@@ -14,6 +14,7 @@ from ..nn.linear import EquivLinear
 from ..nn.module import EquivModule
 from ..plans import hidden as plans
 from ..plans.catalogue import Catalogue
+from ..plans.gains import Emphasis
 from ..plans.hidden import HiddenLayer
 from ..plans.hidden_choice import choose_layers
 from ..symmetry import Representation, RepresentationLike, as_representation
@@ -51,11 +52,11 @@ class WithHiddenLayers(EquivModule):
         return Catalogue([self.in_rep, self.out_rep, *given])
 
     def nonlinearity(
-        self, layer: HiddenLayer, catalogue: Catalogue, activation: Activation, **where: Any
+        self, layer: HiddenLayer, catalogue: Catalogue, activation: Activation, emphasis: Emphasis, **where: Any
     ) -> EquivModule:
-        """The nonlinearity of a hidden layer. A linear layer leads to its `in_rep`."""
+        """The nonlinearity of a hidden layer. A linear layer leads to its `in_rep`. Only gates take the emphasis."""
         if layer.gated:
-            return GatedProducts(layer, len(self.hidden), activation, **where)
+            return GatedProducts(layer, len(self.hidden), activation, emphasis, **where)
         return EquivActivation(layer.pointwise_rep(catalogue), activation, **where)
 
     def architecture(self) -> Record:

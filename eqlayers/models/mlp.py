@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,16 +14,20 @@ from torch import Tensor, nn
 from .._torch import has_hooks
 from ..basis.initialization import output_variance
 from ..functional.constants import Device
-from ..functional.pointwise import Activation, pointwise, second_moment
+from ..functional.pointwise import Activation, is_scale_free, pointwise, second_moment
 from ..functional.precision import full_precision
 from ..nn import dead
+from ..nn.activation import EquivActivation
 from ..nn.batch_norm import EquivBatchNorm1d
 from ..nn.chain import run_chain
 from ..nn.dropout import EquivDropout, check_probability
+from ..nn.gated import GatedProducts
 from ..nn.linear import EquivLinear
 from ..nn.normalization import EquivLayerNorm, EquivRMSNorm
 from ..plans.catalogue import Catalogue
+from ..plans.gains import FOR_UNIT_INPUT
 from ..plans.hidden import HiddenLayer
+from ..plans.sizes import Sizes, choose_sizes
 from ..symmetry import Representation, RepresentationLike
 from .calibration import calibrate
 from .hidden import WithHiddenLayers
@@ -33,15 +39,18 @@ class _Options(NamedTuple):
     activation: Callable[[Tensor], Tensor]
     norm: str | None
     dropout: float
+    bias: bool
     storage: str
     init: str
+    out_gain: float
 
 
 class EquivMLP(WithHiddenLayers):
     """Hidden layers of linear, norm, nonlinearity and dropout, then one more linear layer.
 
-    For a width, the hidden fields are regular ones where the group is small, other permutation fields where
-    those hold every irrep of the input and output, and otherwise irreps with gates and tensor products.
+    For a width, the hidden fields are regular ones where the group is small, with smaller permutation fields in a
+    narrow layer. Otherwise they are permutation fields that hold every irrep of the input and output, or else irreps
+    with gates and tensor products.
 
     Args:
         in_rep: How the input `(..., in_rep.size)` transforms.
@@ -51,9 +60,11 @@ class EquivMLP(WithHiddenLayers):
         activation: As for `EquivActivation`.
         norm: None, `"layer"`, `"rms"` or `"batch"`.
         dropout: The probability of dropping a hidden field in training.
+        bias: Whether the linear layers, and layer norms, have biases.
         storage: As for `EquivLinear`.
         init: A scheme of `GroupHomomorphismBasis.initialize_params`. `"auto"` is `orthogonal`, scaled for the
-            activation and corrected by a trial run, so that the layers' outputs start near unit variance.
+            activation and corrected by a trial run, so that the outputs start with a spread of about 0.1.
+        out_gain: A factor on the last layer's initial weight, and so on the initial outputs.
 
     Attributes:
         layers: The `nn.Sequential` of all the layers.
@@ -66,6 +77,9 @@ class EquivMLP(WithHiddenLayers):
         torch.Size([5, 1])
     """
 
+    layers: nn.Sequential
+    _options: _Options
+
     def __init__(
         self,
         in_rep: RepresentationLike,
@@ -75,8 +89,10 @@ class EquivMLP(WithHiddenLayers):
         activation: Activation = "relu",
         norm: str | None = None,
         dropout: float = 0.0,
+        bias: bool = True,
         storage: str = "coefficients",
         init: str = "auto",
+        out_gain: float = 1.0,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -85,7 +101,11 @@ class EquivMLP(WithHiddenLayers):
             raise TypeError(f"hidden is a list of widths or representations, such as [256, 256]; got {hidden!r}.")
         if norm is not None and norm not in _NORMS:
             raise ValueError(f"norm is None or one of {list(_NORMS)}, got {norm!r}.")
-        self._options = _Options(pointwise(activation), norm, check_probability(dropout), storage, init)
+        if not (isinstance(out_gain, Real) and 0 <= out_gain < math.inf):
+            raise ValueError(f"out_gain is a finite number of at least 0, such as 0.1; got {out_gain!r}.")
+        if not isinstance(bias, bool | np.bool_):
+            raise TypeError(f"bias is True or False, got {bias!r}.")
+        self._options = _Options(pointwise(activation), norm, check_probability(dropout), bias, storage, init, out_gain)
         # Centring takes away one invariant, so layer norm needs a second one for anything to be left.
         parts = self.choose_hidden(hidden, spans_output=True, invariants=2 if norm == "layer" else 0)
         self.layers = nn.Sequential(*parts.values())
@@ -101,8 +121,9 @@ class EquivMLP(WithHiddenLayers):
         if init != "identity" and self._has_values():
             with self._at_full_precision():
                 if init == "auto":
-                    calibrate(self.layers)
-                dead.warn_of_vanishing_outputs(nn.Sequential(*list(self.layers)[:-1]), last, last.gain)
+                    self._calibrate()
+                if out_gain:
+                    dead.warn_of_vanishing_outputs(nn.Sequential(*list(self.layers)[:-1]), last, last.gain, bias)
 
     def reset_parameters(self) -> None:
         """Draw new weights, as the constructor does."""
@@ -110,7 +131,12 @@ class EquivMLP(WithHiddenLayers):
             getattr(layer, "reset_parameters", lambda: None)()
         if self.hidden and self._options.init == "auto" and self._has_values():
             with self._at_full_precision():
-                calibrate(self.layers)
+                self._calibrate()
+
+    def _calibrate(self) -> None:
+        nonlinearities = [layer for layer in self.layers if isinstance(layer, EquivActivation | GatedProducts)]
+        sizes = self._choose_sizes([isinstance(layer, GatedProducts) for layer in nonlinearities])
+        calibrate(self.layers, sizes.outputs)
 
     def _has_values(self) -> bool:
         return not any(parameter.is_meta for parameter in self.parameters())
@@ -128,30 +154,42 @@ class EquivMLP(WithHiddenLayers):
                 self.to(dtype)
 
     def build(self, layers: Sequence[HiddenLayer], catalogue: Catalogue, **where: Any) -> dict[str, nn.Module]:
-        activation, norm, dropout, storage, init = self._options
+        activation, norm, dropout, bias, storage, init, _ = self._options
+        _, gains, emphasis = self._choose_sizes([bool(layer.gated) for layer in layers])
         parts: list[nn.Module] = []
 
-        def linear(source: Representation, target: Representation) -> EquivLinear:
-            scheme, gain = init, 1.0
+        def linear(source: Representation, target: Representation, gain: float) -> EquivLinear:
+            scheme = "orthogonal" if init == "auto" else init
             if init == "auto":
-                scheme, wanted = "orthogonal", 1 / second_moment(activation) if parts else 1.0
-                gain = math.sqrt(wanted / output_variance(scheme, source.size, target.size))
-            return EquivLinear(
-                source, target, storage=storage, init=scheme, gain=gain, allow_dead_outputs=True, **where
-            )
+                gain /= math.sqrt(output_variance(scheme, source.size, target.size))
+            options: dict[str, Any] = {"storage": storage, "init": scheme, "gain": gain, "allow_dead_outputs": True}
+            return EquivLinear(source, target, bias, **options, **where)
 
         previous = self.in_rep
-        for layer in layers:
-            nonlinearity = self.nonlinearity(layer, catalogue, activation, **where)
-            parts.append(linear(previous, nonlinearity.in_rep))
+        for layer, gain in zip(layers, gains):
+            nonlinearity = self.nonlinearity(layer, catalogue, activation, emphasis, **where)
+            parts.append(linear(previous, nonlinearity.in_rep, gain))
             if norm is not None:
-                parts.append(_NORMS[norm](nonlinearity.in_rep, **where))
+                of_norm = {"bias": bias} if norm == "layer" else {}
+                parts.append(_NORMS[norm](nonlinearity.in_rep, **of_norm, **where))
             parts.append(nonlinearity)
             previous = nonlinearity.out_rep
             if dropout:
                 parts.append(EquivDropout(previous, dropout, **where))
-        parts.append(linear(previous, self.out_rep))
+        parts.append(linear(previous, self.out_rep, gains[-1]))
         return {f"layers.{number}": part for number, part in enumerate(parts)}
+
+    def _choose_sizes(self, gated: Sequence[bool]) -> Sizes:
+        options = self._options
+        if options.init != "auto":
+            return Sizes([], [1.0] * len(gated) + [options.out_gain], FOR_UNIT_INPUT)
+        return choose_sizes(
+            gated,
+            partial(second_moment, options.activation),
+            is_scale_free=is_scale_free(options.activation),
+            has_norm=options.norm is not None,
+            out_gain=options.out_gain,
+        )
 
     def forward(self, input: Tensor) -> Tensor:
         self.check_input(input)

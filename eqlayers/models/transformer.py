@@ -15,6 +15,7 @@ from ..nn.dropout import EquivDropout
 from ..nn.linear import EquivLinear
 from ..nn.normalization import EquivLayerNorm
 from ..plans.catalogue import Catalogue
+from ..plans.gains import FOR_UNIT_INPUT
 from ..plans.hidden import HiddenLayer
 from ..symmetry import Representation, RepresentationLike
 from .hidden import WithHiddenLayers
@@ -70,7 +71,7 @@ class _TransformerLayer(WithHiddenLayers):
     def build(self, layers: Sequence[HiddenLayer], catalogue: Catalogue, **where: Any) -> dict[str, nn.Module]:
         activation, dropout, options = self._options
         linear: dict[str, Any] = where | options | {"allow_dead_outputs": True}
-        nonlinearity = self.nonlinearity(layers[0], catalogue, activation, **where)
+        nonlinearity = self.nonlinearity(layers[0], catalogue, activation, FOR_UNIT_INPUT, **where)
         return {
             "linear1": EquivLinear(self.in_rep, nonlinearity.in_rep, **linear),
             "activation": nonlinearity,

@@ -84,11 +84,11 @@ def warn_of_ignored_inputs(first: StoredMap) -> None:
 
 
 @torch.no_grad()
-def warn_of_vanishing_outputs(hidden: nn.Sequential, last: StoredMap, gain: float) -> None:
+def warn_of_vanishing_outputs(hidden: nn.Sequential, last: StoredMap, gain: float, has_biases: bool) -> None:
     """Outputs that the symmetry forces to zero, or that need more products, show only in a trial run."""
     outputs = _trial(hidden, last, gain, with_biases=False)
     vanishes = np.square(outputs).mean(0) < 1
-    if vanishes.any():  # Biases start at zero, and without them an odd activation gives nothing even.
+    if has_biases and vanishes.any():  # Biases start at zero, and without them an odd activation gives nothing even.
         outputs = _trial(hidden, last, gain, with_biases=True)
         vanishes &= np.square(outputs).mean(0) < 1
     is_gated = any(isinstance(layer, GatedProducts) for layer in hidden)

@@ -11,7 +11,7 @@ from ..functional.lazy import Lazy
 from ..functional.packing import Step, by_samples, transposed
 from ..functional.pointwise import Activation, gate_moment, pointwise, second_moment
 from ..plans.cost import PRICES
-from ..plans.gains import Gains, choose_gains
+from ..plans.gains import FOR_UNIT_INPUT, Emphasis, Gains, choose_gains
 from ..plans.hidden import HiddenLayer
 from ..plans.products import Slots, fingerprint
 from ..weights import records
@@ -26,6 +26,7 @@ class GatedProducts(EquivModule):
     Args:
         layer: The fields and the products.
         depth: The number of hidden layers in the network.
+        emphasis: Factors on the default gains.
     """
 
     def __init__(
@@ -33,6 +34,7 @@ class GatedProducts(EquivModule):
         layer: HiddenLayer,
         depth: int,
         activation: Activation,
+        emphasis: Emphasis = FOR_UNIT_INPUT,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -43,7 +45,12 @@ class GatedProducts(EquivModule):
         self.activation = pointwise(activation, device, dtype)
         self.activation_moment = second_moment(pointwise(activation))
         self._slots, self._sizes = (inputs, outputs), (inputs.rep.size, outputs.rep.size)
-        self.gains = choose_gains(layer, depth, self.activation_moment, gate_moment)
+        self.emphasize(emphasis)
+
+    def emphasize(self, emphasis: Emphasis) -> None:
+        """Take the default gains, with these factors."""
+        self.gains = choose_gains(self.layer, self.depth, emphasis, self.activation_moment, gate_moment)
+        self._forget_record()
 
     @property
     def gains(self) -> Gains:

@@ -30,6 +30,8 @@ class EquivLinear(StoredMap):
 
     Attributes:
         basis: The `GroupHomomorphismBasis` of the weight.
+        coefficient_scale: The number in `weight == basis(coefficient_scale * coefficients)`. With it, a step of Adam
+            moves the matrix as far as it moves a plain one.
 
     Examples:
         >>> import torch, eqlayers as eq
@@ -59,11 +61,12 @@ class EquivLinear(StoredMap):
 
     def forward(self, input: Tensor) -> Tensor:
         self.check_input(input)
-        return self.basis.affine(input, *self.operands())
+        return self.apply_map(input)
 
     def packed_step(self, chain_input: Tensor, packs: bool = False, unpacks: bool = False) -> Step:
         """At the ends of a chain, it `packs` the input or `unpacks` the output itself."""
-        return partial(self.basis.block_product.get(), *self.operands(), packs=packs, unpacks=unpacks)
+        coefficients, bias, scale = self._unscaled_operands()
+        return partial(self.basis.paths[scale].block_product.get(), coefficients, bias, packs=packs, unpacks=unpacks)
 
     def packed_saving(self, batch: int, hardware: str) -> float:
         return self.basis.block_saving(batch, hardware, is_packed=True)

@@ -12,9 +12,11 @@ from .._torch import is_sharded
 from ..basis import GroupHomomorphismBasis, saved
 from ..functional.constants import Device
 from ..functional.precision import at_full_precision
+from ..plans.scale import choose_scale
 from ..symmetry import RepresentationLike
 from ..weights.checkpointed import State
 from ..weights.computed import computed, is_written_back
+from ..weights.gradient_scaling import watch_scale
 from ..weights.guard import SHARDED, Guard, distance_moved
 from ..weights.partial_writes import PartialWrites
 from ..weights.records import KEY, Record
@@ -37,9 +39,9 @@ def check_storage(storage: str) -> str:
 class StoredMap(EquivModule):
     """Holds the parameters of an affine map, and keeps it equivariant however they are written, loaded or copied.
 
-    A subclass writes `forward` from `operands()`, as by `self.basis.affine(x, *self.operands())`. It gets both
-    storages, checkpoints, `freeze` and the tools. `in_rep` and `out_rep` are those of the matrix: if `forward` takes
-    something else, as a convolution does, `input_reps` says so. The arguments are those of `EquivLinear`.
+    A subclass writes `forward` from `apply_map(x)` or `operands()`. It gets both storages, a scale, checkpoints,
+    `freeze` and the tools. `in_rep` and `out_rep` are those of the matrix: if `forward` takes something else, as a
+    convolution does, `input_reps` says so. The arguments are those of `EquivLinear`.
     """
 
     coefficients: nn.Parameter
@@ -59,6 +61,7 @@ class StoredMap(EquivModule):
     ) -> None:
         super().__init__(in_rep, out_rep, device, dtype)
         self.basis = GroupHomomorphismBasis(self.in_rep, self.out_rep, device=device, dtype=dtype)
+        self._set_scale(choose_scale(self.basis.layout))
         self._writes = PartialWrites()
         self._invariants = self.basis.invariants
         dense = check_storage(storage) == "dense"
@@ -72,9 +75,20 @@ class StoredMap(EquivModule):
     def reset_parameters(self) -> None:
         """Draw a new weight, and zero the bias."""
         weight, bias = self.stored()
-        weight.copy_(self.basis.initialize_params(self.init, return_dense=self.storage == "dense")).mul_(self.gain)
+        is_dense = self.storage == "dense"
+        weight.copy_(self.basis.initialize_params(self.init, return_dense=is_dense))
+        weight.mul_(self.gain if is_dense else self.gain / self._coefficient_scale)
         if bias is not None:
             bias.zero_()
+
+    @property
+    def coefficient_scale(self) -> float:
+        """See `plans/scale.py`. A dense layer keeps it too, for when it is converted."""
+        return self._coefficient_scale
+
+    def _set_scale(self, scale: float) -> None:
+        self._coefficient_scale = scale
+        self.basis.prepare(scale)
 
     def store(self, storage: str, weight: nn.Parameter, bias: nn.Parameter | None) -> None:
         """Hold these parameters, which have the shapes of that storage."""
@@ -93,24 +107,40 @@ class StoredMap(EquivModule):
         return held[weight], held[bias]
 
     def operands(self) -> tuple[Tensor, Tensor | None]:
-        """The coefficients `(basis.dim,)` and the bias coefficients `(basis.invariants.dim,)`, whatever is stored."""
+        """The basis's coefficients `(basis.dim,)` and the bias's `(basis.invariants.dim,)`, whatever is stored."""
+        coefficients, bias, scale = self._unscaled_operands()
+        return coefficients if scale == 1 else coefficients * scale, bias
+
+    def apply_map(self, x: Tensor, path: str = "auto") -> Tensor:
+        """`F.linear(x, self.weight, self.bias)`, by the faster path or by the one that is named."""
+        coefficients, bias, scale = self._unscaled_operands()
+        return self.basis.affine(x, coefficients, bias, path, scale)
+
+    def _unscaled_operands(self) -> tuple[Tensor, Tensor | None, float]:
+        """`operands`, with the factor that the coefficients still lack."""
         weight, bias = self.stored()
         if not torch.compiler.is_compiling():
             self._writes.forget()  # The writing is over, and they are as large as the matrix.
-        if self.storage == "dense":
-            if is_sharded(self):
-                raise RuntimeError(SHARDED)
-            weight, bias = self._nearest_parameters("coefficients", weight, bias)
-        return weight, bias
+        if self.storage != "dense":
+            return weight, bias, self._coefficient_scale
+        if is_sharded(self):
+            raise RuntimeError(SHARDED)
+        return self.basis.projection_coefficients(weight), None if bias is None else self._reduce_bias(bias), 1.0
+
+    def _synthesize(self, coefficients: Tensor) -> Tensor:
+        """The matrix of stored coefficients."""
+        return self.basis.forward(coefficients * self._coefficient_scale)
+
+    def _reduce_weight(self, weight: Tensor) -> Tensor:
+        """The stored coefficients that are nearest to a matrix."""
+        return self.basis.projection_coefficients(weight) / self._coefficient_scale
 
     @property
     def weight(self) -> Tensor:
         """The matrix `(out, in)`. A write to it gives the layer the nearest equivariant matrix."""
         if self.storage == "dense":
             return self._dense("weight", self.stored()[0])
-        return computed(
-            self.stored()[0], self.basis.forward, self.basis.projection_coefficients, self._writes, "weight"
-        )
+        return computed(self.stored()[0], self._synthesize, self._reduce_weight, self._writes, "weight")
 
     @weight.setter
     def weight(self, value: Tensor) -> None:
@@ -157,7 +187,7 @@ class StoredMap(EquivModule):
         """The parameters of that storage which are nearest to a dense weight and bias."""
         if storage == "dense":
             return self.basis.orthogonal_projection(weight), None if bias is None else self._projections()["bias"](bias)
-        return self.basis.projection_coefficients(weight), None if bias is None else self._reduce_bias(bias)
+        return self._reduce_weight(weight), None if bias is None else self._reduce_bias(bias)
 
     def project_(self) -> None:
         """Move dense parameters to the nearest equivariant ones."""
@@ -182,6 +212,12 @@ class StoredMap(EquivModule):
 
     # Checkpoints.
 
+    def architecture(self) -> Record:
+        return {"scale": self._coefficient_scale}
+
+    def restore(self, record: Record) -> None:
+        self._set_scale(record["scale"])
+
     def meaning(self) -> Record:
         return {"basis": saved.describe(self.basis.layout)}
 
@@ -200,7 +236,7 @@ class StoredMap(EquivModule):
         if record is None:
             raise RuntimeError(f"{prefix}coefficients need the entry {prefix}{KEY} to become a matrix.")
         coefficients = self._in_own_precision(state.pop(prefix + "coefficients"))
-        weight = saved.saved_matrix(record["basis"], coefficients).to(coefficients)
+        weight = saved.saved_matrix(record["basis"], coefficients, record["scale"]).to(coefficients)
         bias = state.pop(prefix + "bias_coefficients", None)
         bias = None if bias is None else self._invariants.expand(self._in_own_precision(bias))
         for name, value in zip(PARAMETER_NAMES[self.storage], self._nearest_parameters(self.storage, weight, bias)):
@@ -211,7 +247,7 @@ class StoredMap(EquivModule):
     def _adapt_dense(self, state: State, prefix: str) -> None:
         """Project the entries `weight` and `bias`. What is equivariant already stays as it is to the bit."""
         shapes = {"weight": (self.out_rep.size, self.in_rep.size), "bias": (self.out_rep.size,)}
-        to_coefficients = {"weight": self.basis.projection_coefficients, "bias": self._reduce_bias}
+        to_coefficients = {"weight": self._reduce_weight, "bias": self._reduce_bias}
         has_warned = False
         for name, own_name in zip(PARAMETER_NAMES["dense"], PARAMETER_NAMES[self.storage]):
             key, own_key = prefix + name, prefix + own_name
@@ -249,6 +285,7 @@ class StoredMap(EquivModule):
     # Hooks do not survive copying, pickling or the replacement of a parameter, so each of those renews them.
 
     def _watch(self) -> None:
+        watch_scale(self)
         if self._guard is not None:
             self._guard.detach()
         self._guard = (

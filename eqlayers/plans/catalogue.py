@@ -3,6 +3,7 @@
 | Recipe | The field |
 |---|---|
 | `("scalar",)`, `("regular",)`, `("natural", k)` | The group's own |
+| `("cosets", subgroup)` | The cosets of a subgroup, whose elements are numbered as in `symmetry/cosets.py` |
 | `("field", source, run)` | A field of the network's input, its output, or a hidden representation that was given |
 | `("irrep", source, run, k)` | The k-th irrep in that field |
 | `("sites", recipe)` | The permutation of a field's sites |
@@ -16,6 +17,7 @@ from functools import cached_property
 from typing import Any
 
 from ..symmetry import Representation
+from ..symmetry.cosets import Cosets
 from ..symmetry.field import Field
 from ..symmetry.irreps import IrrepId
 from ..symmetry.products import Factor, Tables
@@ -64,6 +66,8 @@ class Catalogue:
                 return Factor.of_field(self.symmetry.regular_representation.fields[0])
             case ("natural", number):
                 return Factor.of_field(self._natural[number])
+            case ("cosets", subgroup):
+                return Factor.of_field(self._cosets.field(subgroup))
             case ("field", source, run):
                 return Factor.of_field(self.sources[source].runs[run].field)
             case ("irrep", source, run, number):
@@ -88,6 +92,14 @@ class Catalogue:
     def natural(self) -> list[Factor]:
         """The small permutation fields that the group is defined by."""
         return [self.make(("natural", number)) for number in range(len(self._natural))]
+
+    @cached_property
+    def _cosets(self) -> Cosets:
+        return Cosets(self.make(("regular",)).field)
+
+    def cosets(self, irrep_id: IrrepId, count: int) -> list[Factor]:
+        """Up to so many of the smallest permutation fields that hold an irrep of a finite group."""
+        return [self.make(("cosets", subgroup)) for subgroup in self._cosets.stabilizers(irrep_id)[:count]]
 
     def fields(self, *sources: int) -> list[Factor]:
         """The fields of these sources, run by run."""

@@ -43,19 +43,20 @@ class GatePlan:
         self.sizes = [sum(rows.size for rows in section) for section in (values + gates, fields, results)]
         value_rows, field_rows, result_rows = self.sizes
 
-        selected = _copying(values + gates + fields, given.plain + given.scalars + given.fields)
+        selected = _copying(values + gates + fields, given.plain + given.scalars + given.fields, gains.input)
         self.select = RowPlan([selected], (value_rows + field_rows, inputs.rep.size))
         self.place = RowPlan([_copying(outputs.rows, sections)], (outputs.rep.size, outputs.rep.size))
 
-        terms, spread = [], []
+        terms, spread, of_pair = [], [], gains.input**2
         for k, (factor, _) in enumerate(layer.gated):
             per_site = factor.field.size // factor.sites.size
             dot = Product(factor.field, factor.field, (factor.sites,))  # It divides by the root of `per_site`.
-            terms.append(Term(dot, given.fields[k], given.partners[k], [gates[k]], gains.dots[k] * math.sqrt(per_site)))
+            dot_gain = of_pair * gains.dots[k] * math.sqrt(per_site)
+            terms.append(Term(dot, given.fields[k], given.partners[k], [gates[k]], dot_gain))
             spread.append(Piece.copying(fields[k] - value_rows, gates[k].repeat(per_site, 0), gains.fields[k]))
         by_product = _split([rows - field_rows for rows in results], [len(p.outputs) for p, _ in layer.products])
         for (product, _), left, right, own in zip(layer.products, given.left, given.right, by_product):
-            terms.append(Term(product, left, right, own, gains.products))
+            terms.append(Term(product, left, right, own, of_pair * gains.products))
         self.products = ProductPlan(terms, (value_rows + result_rows, inputs.rep.size))
         self.spread = RowPlan(spread, (field_rows, value_rows))
 
@@ -65,7 +66,7 @@ def _split(slots: list[Array], counts: list[int]) -> list[list[Array]]:
     return [slots[stop - count : stop] for stop, count in zip(stops, counts)]
 
 
-def _copying(outputs: list[Array], inputs: list[Array]) -> Piece:
+def _copying(outputs: list[Array], inputs: list[Array], gain: float = 1.0) -> Piece:
     written, read = (np.concatenate([rows.ravel() for rows in slots]) for slots in (outputs, inputs))
     order = np.argsort(written)
-    return Piece.copying(written[order], read[order])
+    return Piece.copying(written[order], read[order], gain)

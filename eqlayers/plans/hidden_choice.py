@@ -22,6 +22,7 @@ from ..symmetry.irreps import IrrepId
 from ..symmetry.products import Factor, Product, character, irrep_ids
 from .catalogue import INPUT, OUTPUT, Catalogue
 from .hidden import Fields, HiddenLayer, multiplicities, scaling
+from .narrow_layers import fields_for_narrow_layer
 from .routes import fields_from_products, irreps_of
 
 SMALL_GROUP = 60
@@ -32,6 +33,12 @@ _MEDIUM_GROUP = 128
 
 _MIN_REGULAR_COPIES = 16
 """A regular field counts as small, whatever the order, in a layer with room for so many copies."""
+
+_AMPLE_REGULAR_COPIES = 64
+"""With room for so many, a layer has regular fields alone, which take the fewest multiplications."""
+
+_LARGE_GROUP = 6
+"""A smaller group always has regular fields alone, since there are hardly any smaller ones."""
 
 _MIN_NATURAL_COPIES = 4
 """One of the group's own permutation fields is small in a layer with room for so many copies."""
@@ -73,9 +80,9 @@ def choose_layers(
 
         >>> import eqlayers as eq
         >>> vector = eq.groups.dihedral(4).standard_representation
-        >>> (layer,) = choose_layers(Catalogue([vector, vector]), [30], spans_output=True)
+        >>> (layer,) = choose_layers(Catalogue([vector, vector]), [515], spans_output=True)
         >>> layer.plain
-        [(permutation(8), 4)]
+        [(permutation(8), 65)]
     """
     out_rep = catalogue.sources[OUTPUT]
     incoming = irrep_ids(catalogue.sources[INPUT].fields)
@@ -84,7 +91,7 @@ def choose_layers(
         if isinstance(asked, Representation):
             layer = _layer_of_representation(catalogue, asked, incoming)
         else:
-            fields = _fields_for_width(catalogue, asked)
+            fields = _fields_for_width(catalogue, asked, incoming)
             layer = _layer_with_products(catalogue, fields, incoming)
             needed = multiplicities([(catalogue.scalar.field, invariants)])
             is_last = position == len(hidden)
@@ -106,22 +113,26 @@ def _layer_of_representation(catalogue: Catalogue, rep: Representation, incoming
     return _layer_with_products(catalogue, fields, incoming)
 
 
-def _fields_for_width(catalogue: Catalogue, width: int) -> Fields:
+def _fields_for_width(catalogue: Catalogue, width: int, incoming: set[IrrepId]) -> Fields:
     """Regular fields if they are small, else permutation fields that suffice, else gated fields."""
     symmetry = catalogue.symmetry
     order_with_room = min(width // _MIN_REGULAR_COPIES, MAX_FIELD_SIZE)
     if symmetry.has_order_at_most(max(SMALL_GROUP, order_with_room)):
-        return _regular_fields(catalogue, width)
+        return _regular_fields(catalogue, width, incoming)
     if permutations := _covering_permutations(catalogue, width):
         shares = [_PERMUTATION_SHARE if factor.field.size > 1 else 1 for factor in permutations]
         return _divide_width(width, list(zip(permutations, shares)))
     if symmetry.has_order_at_most(_MEDIUM_GROUP):
-        return _regular_fields(catalogue, width)
+        return _regular_fields(catalogue, width, incoming)
     return _fields_for_gating(catalogue, width)
 
 
-def _regular_fields(catalogue: Catalogue, width: int) -> Fields:
+def _regular_fields(catalogue: Catalogue, width: int, incoming: set[IrrepId]) -> Fields:
+    """Only regular fields or, where the width holds few of them, smaller ones too."""
     regular = catalogue.make(("regular",))
+    order = regular.field.size
+    if _LARGE_GROUP <= order <= _MEDIUM_GROUP and order < width < _AMPLE_REGULAR_COPIES * order:
+        return fields_for_narrow_layer(catalogue, width, incoming)
     return _divide_width(width, [(regular, 1)])
 
 

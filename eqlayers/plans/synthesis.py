@@ -57,8 +57,8 @@ def sparse_terms(layout: CoefficientLayout) -> int:
     )
 
 
-def sparse_basis(layout: CoefficientLayout) -> sparse.csr_array:
-    """`(out * in, dim)`: each column is the flattened matrix of one coefficient."""
+def sparse_basis(layout: CoefficientLayout, scale: float) -> sparse.csr_array:
+    """`(out * in, dim)`: each column is the flattened matrix of one coefficient, times the scale."""
     terms = []
     for irrep_id, block in layout.blocks.items():
         out_coordinates, out_numbers, out_vectors = _support(layout.out_side, irrep_id)
@@ -67,7 +67,7 @@ def sparse_basis(layout: CoefficientLayout) -> sparse.csr_array:
         first = block.start + (out_numbers[:, None] * block.shape[1] + in_numbers) * block.shape[2]
         for number, endomorphism in enumerate(block.irrep.endomorphisms):
             terms.append((entries, first + number, out_vectors @ endomorphism @ in_vectors.T))
-    return sparse_matrix(terms, (layout.shape[0] * layout.shape[1], layout.dim))
+    return sparse_matrix(terms, (layout.shape[0] * layout.shape[1], layout.dim)) * scale
 
 
 def _support(side: Side, irrep_id: IrrepId) -> tuple[Array, Array, Array]:

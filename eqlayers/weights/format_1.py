@@ -79,7 +79,9 @@ def _gains(gated: Any) -> Record:
         results.update(product.outputs * copies)
     make_up = [1 + results[factor.field] * (1 - strength**2) / copies for factor, copies in layer.gated]
     gains = Gains(
+        input=1.0,
         bound=math.inf,
+        tail=0.0,
         slope=math.sqrt(strength),
         dots=[strength * math.sqrt(factor.sites.size / factor.field.size) for factor, _ in layer.gated],
         fields=[math.sqrt(moment * share / gate_moment(math.sqrt(strength))) for share in make_up],
@@ -171,4 +173,9 @@ def _id(irrep: Factor) -> IrrepId:
     return irrep.field.parts[0].irrep.id
 
 
-_ARCHITECTURE: dict[str, Callable[[Any], Any]] = {"pools": _pools, "gains": _gains, "hidden": _hidden}
+def _scale(layer: Any) -> float:
+    """Layers stored the coefficients of their basis as they are."""
+    return 1.0
+
+
+_ARCHITECTURE: dict[str, Callable[[Any], Any]] = {"pools": _pools, "gains": _gains, "hidden": _hidden, "scale": _scale}

@@ -13,7 +13,11 @@ EVALUATION_BATCH = 1024
 
 def loss(model: ScaledModel, output: Tensor, target: Tensor) -> Tensor:
     """Mean over the target columns: the squared error in scaled units, or the cross-entropy of a label."""
-    error = (output - target) / model.target_scaling.scale
+    return scaled_loss(model, (output - target) / model.target_scaling.scale, output, target)
+
+
+def scaled_loss(model: ScaledModel, error: Tensor, output: Tensor, target: Tensor) -> Tensor:
+    """`loss`, given the error in scaled units. Of `output` and `target` it reads the labels, which have no units."""
     total = error[:, model.target_scaling.numeric].square().sum(dim=1).mean()
     for column, block in blocks(model.targets):
         if column.labels:

@@ -1,4 +1,4 @@
-"""The inertia and O(5) tasks of Finzi, Welling and Wilson 2021 (arXiv 2104.09459), from their formulas."""
+"""Tasks from formulas: Coulomb forces, and inertia and O(5) of Finzi, Welling and Wilson 2021 (arXiv 2104.09459)."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,10 @@ from ..options import require_count
 from ..tables.columns import Column
 from .task import Split, Splits, Task
 
-MASSES = 5
+MASSES, CHARGES = 5, 4
+SOFTENING = 2.0
+"""Added to squared distances, so that the force between close charges stays finite."""
+
 Draw = Callable[[np.random.Generator, int], tuple[np.ndarray, np.ndarray]]
 
 
@@ -39,6 +42,20 @@ def o5(group: Any, train_size: int, val_size: int, test_size: int, seed: int) ->
         load=_generated(_draw_o5, seed, train_size=train_size, val_size=val_size, test_size=test_size),
         inputs=tuple(Column(f"{vector}{i}") for vector in "ab" for i in range(1, 6)),
         targets=(Column("y"),),
+    )
+
+
+def coulomb(group: Any, train_size: int, val_size: int, test_size: int, seed: int) -> Task:
+    """Four positions, then their four charges → the force on each, Σⱼ qᵢ qⱼ r / (‖r‖² + 2) with r = pᵢ − pⱼ."""
+    vector = _vector(group, 3, "coulomb")
+    points = range(1, CHARGES + 1)
+    coordinates = [f"{axis}{i}" for i in points for axis in "xyz"]
+    return Task(
+        in_rep=CHARGES * vector + CHARGES * vector.symmetry.trivial_representation,
+        out_rep=CHARGES * vector,
+        load=_generated(_draw_coulomb, seed, train_size=train_size, val_size=val_size, test_size=test_size),
+        inputs=tuple(Column(name) for name in coordinates + [f"q{i}" for i in points]),
+        targets=tuple(Column(f"F{name}") for name in coordinates),
     )
 
 
@@ -72,6 +89,15 @@ def _draw_inertia(rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.
     second_moment = np.einsum("np,npi,npj->nij", masses, positions, positions)
     matrix = np.einsum("nkk,ij->nij", second_moment, np.eye(3)) - second_moment
     return np.hstack([masses, positions.reshape(count, -1)]), matrix.reshape(count, -1)
+
+
+def _draw_coulomb(rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+    positions = rng.standard_normal((count, CHARGES, 3))
+    charges = rng.standard_normal((count, CHARGES))
+    offsets = positions[:, :, None] - positions[:, None]  # (count, i, j, 3)
+    fields = offsets / (np.square(offsets).sum(axis=-1, keepdims=True) + SOFTENING)
+    forces = np.einsum("ni,nj,nijx->nix", charges, charges, fields)
+    return np.hstack([positions.reshape(count, -1), charges]), forces.reshape(count, -1)
 
 
 def _draw_o5(rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:

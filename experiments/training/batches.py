@@ -34,6 +34,10 @@ class Augmentation:
         return Split(*moved)
 
 
+def steps_per_epoch(samples: int, batch_size: int, min_steps: int) -> int:
+    return max(math.ceil(samples / batch_size), min_steps)
+
+
 class Batches:
     """An epoch: one pass over the samples, or as many passes as it takes to fill `min_steps` batches.
 
@@ -51,7 +55,7 @@ class Batches:
     ) -> None:
         self.samples, self.trainer, self.seed, self.augmentation = samples, trainer, seed, augmentation
         self.share = math.ceil(min(batch_size, len(samples.x)) / trainer.world_size)
-        self.steps = max(math.ceil(len(samples.x) / (self.share * trainer.world_size)), min_steps)
+        self.steps = steps_per_epoch(len(samples.x), self.share * trainer.world_size, min_steps)
 
     def __len__(self) -> int:
         return self.steps

@@ -34,6 +34,7 @@ from .batches import Augmentation, Batches, WholeSplit
 from .learner import Learner
 from .progress import TrainingBar
 from .user_callbacks import make_callbacks, refuse_coarse_average
+from .weight_decay import optimizer_options
 
 EQUIVARIANCE_SAMPLES = 256
 # Lightning's warnings that a user can do nothing about.
@@ -127,7 +128,7 @@ def fit(
     torch.manual_seed(cfg.seed)
     model = ScaledModel(build("model", to_plain(cfg.model), task) if network is None else network, task)
     model.fit_scaling(data.train)
-    learner = Learner(model.train(), to_plain(cfg.optimizer))
+    learner = Learner(model.train(), optimizer_options(cfg, len(data.train.x)))
 
     callbacks = make_callbacks(callbacks, to_plain(cfg.callbacks))
     checkpoint = RunCheckpoint(run.folder, run.config, task, data.train) if run else None

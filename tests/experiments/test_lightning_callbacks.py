@@ -17,6 +17,12 @@ from eqlayers.experiments.networks.metrics import evaluate
 from eqlayers.experiments.training import make_task
 
 
+@pytest.fixture
+def tiny(tiny):
+    """With steps so long that each epoch improves on the last."""
+    return [*tiny, "optimizer.lr=0.03"]
+
+
 def callback(name, **options):
     settings = "".join(f",{key}:{value}" for key, value in options.items())
     return f"+callbacks.{name}={{_target_:lightning.pytorch.callbacks.{name}{settings}}}"
@@ -138,7 +144,7 @@ def test_checkpoints_and_learning_rates_are_written(tiny):
     with pytest.warns(UnfinishedRunWarning):
         torch.testing.assert_close(weights(load_model(kept)), weights(load_model("run")))
     log = pd.read_csv("run/logs/version_0/metrics.csv")
-    assert log["lr-AdamW"].count() == 6 and log["lr-AdamW"].max() == 0.01
+    assert log["lr-AdamW"].count() == 6 and log["lr-AdamW"].max() == 0.03
 
 
 @pytest.mark.parametrize(

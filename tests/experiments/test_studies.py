@@ -1,5 +1,6 @@
 import json
 import math
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,12 @@ from eqlayers.experiments.studies import results
 from eqlayers.experiments.studies.init.references import ideal_twin, plain_twin
 from eqlayers.experiments.studies.init.study import judge, second_moments
 from eqlayers.experiments.studies.sample_efficiency import task_of_size
+from eqlayers.experiments.studies.stepping import Stepper
 from eqlayers.experiments.studies.storage.cost import STEPS_PER_ROUND, interleaved
 from eqlayers.experiments.studies.storage.study import weight_distance
+from eqlayers.experiments.studies.time_to_error.race import Runner, race
 from eqlayers.experiments.tasks import Task
+from eqlayers.experiments.training import make_task
 
 SMALL = ["group=cyclic", "trainer.enable_progress_bar=false"]
 ONE_CHECK = ["study.groups=null", "study.storages=[dense]", "study.dtypes=[float32]", "study.seeds=1"]
@@ -124,11 +128,11 @@ def test_storage(study):
     assert summary["test_loss"]["dense"] == pytest.approx(summary["test_loss"]["coefficients"], rel=1e-4)
     assert list(summary["weight_distance"] < 1e-6) == list(summary["equivariance_error"] < 1e-5) == [1, 1, 0, 0]
     # The width is rounded up to whole fields for all of them.
-    count = (20 + 1) * 24 + (24 + 1) * 9
-    assert list(summary["parameters"])[1:] == 3 * [count] and summary["parameters"]["coefficients"] < count / 2
+    total = (20 + 1) * 24 + (24 + 1) * 9
+    assert list(summary["parameters"])[1:] == 3 * [total] and summary["parameters"]["coefficients"] < total / 2
     memory = tables["memory"].query("model == 'plain'").set_index("part")["memory_mib"] * 2**20
-    assert memory[["parameters", "gradients"]].tolist() == pytest.approx([4 * count, 4 * count])
-    assert memory["optimizer state"] == pytest.approx(8 * count, abs=32)
+    assert memory[["parameters", "gradients"]].tolist() == pytest.approx([4 * total, 4 * total])
+    assert memory["optimizer state"] == pytest.approx(8 * total, abs=32)
     assert memory["saved for backward"] >= 4 * 64 * (20 + 24 + 24)
 
 
@@ -178,6 +182,37 @@ def test_sample_efficiency_on_a_table_with_another_baseline(robot, refusal):
     assert torch.equal(few.train.x, many.train.x[:20]) and torch.equal(few.test.x, many.test.x)
 
 
+def test_time_to_error_gives_each_baseline_the_time_of_the_equivariant_model(study):
+    options = ["task=coulomb", "study.rates=[0,0.01,1e30]", "study.seeds=2", "study.points=3", "trainer.max_epochs=10"]
+    tables = study("time_to_error", *options, figures=1)
+    curves = tables["curves"].set_index(["model", "lr", "seed", "point"]).sort_index()
+    assert list(curves["steps"]["equivariant", 0.01, 1]) == [10, 20, 30]
+    for baseline in ("augmented", "plain"):
+        assert (curves["cpu_seconds"][baseline] >= curves["cpu_seconds"]["equivariant"]).all()
+    losses = curves["test_loss"]["equivariant"].unstack()
+    assert (losses.loc[0].nunique(axis=1) == 1).all() and (losses.loc[0.01].nunique(axis=1) == 3).all()
+    summary = tables["summary"].query("model == 'equivariant'").set_index("lr")
+    assert summary["test_loss"][0.01] == pytest.approx(losses.loc[0.01][3].mean())
+    assert summary["is_best"].sum() == 1 and math.isnan(summary["test_loss"][1e30])
+
+
+def test_a_race_counts_the_updates_and_not_the_batches():
+    cfg, now = configure("task.train_size=8", "task.val_size=8", "task.test_size=8"), [0]
+    task = make_task(cfg)
+    data = task.load()
+
+    def runner(cost):
+        def spend(seconds):
+            now[0] += seconds
+
+        stepper = Stepper(cfg, task, data.train, nn.Linear(20, 9), torch.device("cpu"))
+        stepper.batches, stepper.update = (spend(100) for _ in count()), lambda batch: spend(cost)
+        return Runner(stepper, data, clock=lambda: now[0])
+
+    rows = list(race({"first": runner(4), "fast": runner(1), "slow": runner(7)}, [2, 5]))
+    assert [(row["steps"], row["cpu_seconds"]) for row in rows] == [(2, 8), (8, 8), (2, 14), (5, 20), (20, 20), (3, 21)]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -189,6 +224,9 @@ def test_sample_efficiency_on_a_table_with_another_baseline(robot, refusal):
         (["study=equivariance", "study.groups=[nope]"], "Could not find 'group/nope'"),
         (["study=storage", "study.seeds=0"], "study.seeds=0"),
         (["study=sample_efficiency", "study.sizes=[8,8]"], "without repeats"),
+        (["study=time_to_error", "study.rates=[fast]"], "study.rates=fast"),
+        (["study=time_to_error", "study.baselines=[plane]"], "Did you mean 'plain'"),
+        (["study=time_to_error", "trainer.precision=bf16-mixed"], "times float32 on the CPU"),
     ],
 )
 def test_bad_options(arguments, message, tiny, refusal):

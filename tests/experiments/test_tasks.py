@@ -22,6 +22,12 @@ def o5_of(x):
     return [np.sin(a) - b**3 / 2 + x[:5] @ x[5:] / (a * b)]
 
 
+def coulomb_of(x):
+    points, charges = x[:12].reshape(4, 3), x[12:]
+    pairs = list(zip(points, charges))
+    return np.ravel([sum(q * r * (p - s) / ((p - s) @ (p - s) + 2) for s, r in pairs) for p, q in pairs])
+
+
 @pytest.mark.parametrize(
     ("overrides", "formula"),
     [
@@ -29,6 +35,8 @@ def o5_of(x):
         (["group=o3"], inertia_of),
         (["group=dihedral", "group.n=3"], inertia_of),
         (["task=o5"], o5_of),
+        (["task=coulomb", "group=o3"], coulomb_of),
+        (["task=coulomb", "group=dihedral"], coulomb_of),
     ],
 )
 def test_samples_follow_the_formula_before_and_after_augmentation(overrides, formula):

@@ -48,7 +48,8 @@ def test_the_seed_decides_the_metrics(tiny):
 
 
 def test_metrics_are_in_raw_units_at_the_best_epoch(tiny):
-    cfg = configure(*tiny, "model=plain_mlp", "task.train_size=8", "trainer.max_epochs=12", "optimizer.lr=0.1")
+    overfitting = ["task.train_size=8", "trainer.max_epochs=12", "optimizer.lr=0.1", "optimizer.weight_decay=0"]
+    cfg = configure(*tiny, "model=plain_mlp", *overfitting)
     result = fit(cfg)
     losses = [row["val/loss"] for row in result.history]
     assert result.metrics["val/loss"] == min(losses) < losses[-1]
@@ -87,8 +88,15 @@ def test_divergence_is_reported_as_such(tiny):
     assert not math.isfinite(fit(configure(*tiny, *options)).metrics["test/mse"])
 
 
+def test_the_automatic_weight_decay_follows_the_samples_and_a_number_does_not(tiny):
+    def error(*overrides):
+        return fit(configure(*tiny, "task.train_size=4000", "trainer.max_epochs=1", *overrides)).metrics["test/mse"]
+
+    assert error() == error("optimizer.weight_decay=0.15") != error("optimizer.weight_decay=0.3")
+
+
 def test_the_transformer_learns_pairs_and_ignores_the_order_of_cards():
-    options = ["task=poker", "task.hands=3000", "model.num_layers=1", "trainer.max_epochs=6", "batch_size=64"]
+    options = ["task=poker", "task.hands=3000", "model.num_layers=1", "trainer.max_epochs=10", "batch_size=64"]
     cfg = configure(*options)
     result = fit(cfg)
     assert result.metrics["test/accuracy"] > 0.8  # the commonest class is half of all hands

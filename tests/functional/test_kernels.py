@@ -62,7 +62,7 @@ def test_the_block_product_is_the_reference_matrix_at_every_size(name, batch):
     layer = randomize(eq.EquivLinear(in_rep, out_rep, allow_dead_outputs=True))
     x, upstream = torch.randn(batch, in_rep.size, requires_grad=True), torch.randn(batch, out_rep.size)
     weight = layer.weight.clone()
-    results = [layer.basis.affine(x, *layer.operands(), "block"), torch.nn.functional.linear(x, weight, layer.bias)]
+    results = [layer.apply_map(x, "block"), torch.nn.functional.linear(x, weight, layer.bias)]
     assert relative(*results) < 1e-5
     gradients = [torch.autograd.grad(y, [x, *layer.parameters()], upstream) for y in results]
     assert max(map(relative, *gradients)) < 1e-5
@@ -88,12 +88,13 @@ def test_second_derivatives_of_a_layer_that_is_applied_twice(path):
 def gate_term_by_term(gate, x):
     """The formula in the docstring of `functional/gate.py`, for one sample and fields without sites."""
     layer, gains = gate.layer, gate.gains
+    x = gains.input * x
     slots = iter(x[rows] for rows in gate._slots[0].rows)
     counts = [len(layer.plain), *3 * [len(layer.gated)], *2 * [len(layer.products)]]
     plain, fields, partners, scalars, left, right = ([next(slots) for _ in range(count)] for count in counts)
     excess = np.mean(x**2) / gains.bound**2
     knee = (excess + 1 / (1 + excess)) ** -0.5
-    d = knee / gains.bound + (1 - 1 / gains.bound) * knee**3
+    d = gains.tail * knee + (1 - gains.tail) * knee**3
     z = [s + dots * d * (v * w).sum(0) for s, dots, v, w in zip(scalars, gains.dots, fields, partners)]
     outputs = [np.maximum(value, 0) for value in plain + z]
     outputs += [gain * v / (1 + np.exp(-gains.slope * d * own)) for gain, v, own in zip(gains.fields, fields, z)]

@@ -15,7 +15,8 @@ SCALES = [1e-3, 1e-1, 1.0, 1e1, 1e2, 1e3]
 
 
 def size(y):
-    return float(y.detach().double().square().mean().sqrt())
+    """In units of the spread that outputs start with."""
+    return float(y.detach().double().square().mean().sqrt()) / 0.1
 
 
 def random_group(rng):
@@ -58,7 +59,7 @@ def test_default_models_of_random_groups_behave_at_every_scale(seed):
         (slope,) = torch.autograd.grad(y, scaled, torch.randn_like(y))
         assert y.isfinite().all() and slope.isfinite().all()
         # An invariant of vectors is quadratic near zero, so only large input has a lower bound.
-        assert (0.1 if scale >= 1 else 0) < size(y) / scale < 10
+        assert (0.1 if scale >= 1 else 0) < size(y) / scale < 20
         assert slope.abs().amax(0).min() > 1e-9 * slope.abs().max() and size(slope) < 100
         assert torch.linalg.matrix_rank(y / y.norm(dim=0), rtol=1e-9) == out_rep.size
 
@@ -158,7 +159,7 @@ def test_an_input_that_cannot_matter_is_named():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("name", ["O3", "Oh"])
-def test_outputs_start_with_unit_variance_however_many_products_they_take(name, dtype):
+def test_outputs_start_at_one_size_however_many_products_they_take(name, dtype):
     G = group(name)
     model = eq.EquivMLP(4 * G.standard_representation, 16 * G.pseudoscalar_representation, [192] * 3, dtype=dtype)
     x = torch.randn(1000, 12, dtype=dtype)
@@ -170,7 +171,7 @@ def test_outputs_start_with_unit_variance_however_many_products_they_take(name, 
 def test_building_under_autocast_does_not_magnify_the_rounding_of_a_dead_output():
     with torch.autocast("cpu"), pytest.warns(eq.DeadOutputWarning, match=r"Outputs \[1, 2, 3\]"):
         model = eq.EquivMLP(V, S + V.group.pseudovector_representation, [32, 32])
-    assert size(model(torch.randn(100, 3))[:, 1:]) < 1e-5
+    assert size(model(torch.randn(100, 3))[:, 1:]) < 1e-4
     eq.assert_equivariant(model)
 
 
@@ -189,3 +190,48 @@ def test_a_block_keeps_its_function_in_a_network_of_another_depth():
     assert not torch.allclose(deep(x), shallow(x), atol=0.01)
     deep.load_state_dict(shallow.state_dict())
     assert_close(deep(x), shallow(x), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("options", [{}, {"init": "kaiming_normal"}, {"storage": "dense"}, {"hidden": []}])
+@pytest.mark.parametrize("name", ["O3", "D4"])
+def test_out_gain_scales_the_initial_outputs_and_nothing_else(name, options):
+    rep = 2 * group(name).standard_representation + group(name).trivial_representation
+    x, outputs = torch.randn(8, rep.size), []
+    for out_gain in (1, 0.01, 0):
+        torch.manual_seed(0)
+        model = eq.EquivMLP(rep, rep, **{"hidden": [32, 32]} | options, out_gain=out_gain)
+        first = model(x)
+        model.reset_parameters()
+        outputs.append(torch.cat([first, model(x)]))
+    assert_close(100 * outputs[1], outputs[0])
+    assert outputs[0].all() and not outputs[2].any()
+    assert fit(model, lambda x: x, (rep.size,), 100) < 0.1
+
+
+@pytest.mark.parametrize("norm", [None, "layer"])
+def test_a_model_without_biases_has_none(norm):
+    model = eq.EquivMLP(V + S, V + S, [32, 32], bias=False, norm=norm)
+    assert not [name for name, _ in model.named_parameters() if "bias" in name]
+    assert [name for name, _ in eq.EquivMLP(V + S, V + S, [32, 32], norm=norm).named_parameters() if "bias" in name]
+    eq.assert_equivariant(model)
+
+
+@pytest.mark.parametrize("options", [{"out_gain": -1}, {"out_gain": float("nan")}, {"out_gain": "1"}, {"bias": 0.5}])
+def test_a_bad_gain_or_bias_is_named(options):
+    with pytest.raises((ValueError, TypeError), match=next(iter(options))):
+        eq.EquivMLP(V, V, [8], **options)
+
+
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+@pytest.mark.parametrize("name", ["C2", "Oh", "O3"])
+def test_twenty_layers_train_at_the_usual_rate(name, activation):
+    vector = group(name).standard_representation
+    model = eq.EquivMLP(2 * vector, vector, [64] * 20, activation=activation)
+    optimizer, losses = torch.optim.Adam(model.parameters()), []
+    for _ in range(120):
+        a, b = (x := torch.randn(64, 2 * vector.size)).chunk(2, 1)
+        losses.append((model(x) - a * b.norm(dim=1, keepdim=True)).square().mean() / vector.size)
+        optimizer.zero_grad()
+        losses[-1].backward()
+        optimizer.step()
+    assert torch.stack(losses[-10:]).mean() < 0.15

@@ -42,7 +42,7 @@ def test_a_computed_weight_cannot_be_assigned():
 def test_a_checkpoint_is_about_the_size_of_the_parameters():
     rep = 64 * group("D4").regular_representation
     layer = eq.EquivLinear(rep, rep)
-    assert sum(t.nbytes for t in layer.state_dict().values()) < 1.02 * sum(p.nbytes for p in layer.parameters())
+    assert sum(t.nbytes for t in layer.state_dict().values()) < 1.03 * sum(p.nbytes for p in layer.parameters())
 
 
 def rep_with_another_change_of_basis(seed):
@@ -185,7 +185,7 @@ class OverTime(StoredMap):
         return (self.out_rep,)
 
     def forward(self, x):
-        return self.basis.affine(torch.cat([x, x.roll(1, -2)], -1), *self.operands())
+        return self.apply_map(torch.cat([x, x.roll(1, -2)], -1))
 
 
 @pytest.mark.parametrize(("storage", "other"), [("coefficients", "dense"), ("dense", "coefficients")])

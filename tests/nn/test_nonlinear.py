@@ -74,14 +74,14 @@ def test_the_signal_lives_through_twenty_layers(name, activation):
     x = torch.randn(64, rep.size, requires_grad=True)
     y = model(x)
     (slope,) = torch.autograd.grad(y, x, torch.randn_like(y))
-    assert 0.01 < y.square().mean() < 100 and y.var(0).mean() > 1e-3 and 0.01 < slope.square().mean() < 1000
+    assert 1e-4 < y.square().mean() < 1 and y.var(0).mean() > 1e-5 and 1e-4 < slope.square().mean() < 10
 
 
 def test_hidden_takes_widths_and_representations():
     G = group("D5")
     V = G.standard_representation
-    model = eq.EquivMLP(V, V, [25, 4 * G.regular_representation, 3 * V], norm="batch")
-    assert [model.layers[k].out_features for k in (0, 3)] == [30, 40]
+    model = eq.EquivMLP(V, V, [8, 4 * G.regular_representation, 3 * V], norm="batch")
+    assert [model.layers[k].out_features for k in (0, 3)] == [10, 40]
     eq.assert_equivariant(model)
     for hidden, error in ((64, TypeError), ([0], ValueError), ([group("C3").regular_representation], ValueError)):
         with pytest.raises(error):

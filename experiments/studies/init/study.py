@@ -10,6 +10,8 @@ from omegaconf import DictConfig
 from torch import nn
 
 from eqlayers.basis.initialization import SCHEMES
+from eqlayers.nn.gated import GatedProducts
+from eqlayers.plans.gains import FOR_UNIT_INPUT
 
 from ...callbacks.signals import OVERALL, SignalProbe
 from ...runs.run import Run
@@ -79,10 +81,15 @@ def run_study(
 def initialized(cfg: DictConfig, task: Task, scheme: str) -> nn.Module:
     """The configured network with this scheme in every linear layer; `auto` leaves it as it builds itself."""
     network = make_network(cfg, task)
-    for layer in equivariant_layers(network):
-        if scheme != "auto":
-            layer.init, layer.gain = scheme, 1.0
-            layer.reset_parameters()
+    layers = equivariant_layers(network)
+    if scheme == "auto":
+        return network
+    for layer in layers:
+        layer.init, layer.gain = scheme, 1.0
+        layer.reset_parameters()
+    for module in network.modules():
+        if isinstance(module, GatedProducts):
+            module.emphasize(FOR_UNIT_INPUT)  # As a model that is built with the scheme has it.
     return network
 
 

@@ -108,7 +108,7 @@ def _formed(layer: Any, x: Tensor) -> Tensor:
 
 
 def by_path(layer: Any, path: str, x: Tensor) -> Tensor:
-    return layer.basis.affine(x, *layer.operands(), path=path)
+    return layer.apply_map(x, path)
 
 
 def spherical(setting: Setting, copies: Sequence[int], batch: int = 256, target: float = 1.25) -> Contest:

@@ -7,39 +7,19 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 import torch
-from omegaconf import DictConfig
-from torch import Tensor, nn
+from torch import Tensor
 
-from ...networks.metrics import loss
-from ...networks.scaling import ScaledModel
-from ...options import build, to_plain
-from ...tasks import Split, Task
-from ...training.batches import Augmentation
+from ..stepping import Stepper
 from ..timer import rounds_of_turns
 
 STEPS_PER_ROUND = 5
 
 
-class Step:
-    """One training step on a random batch: augmentation, both passes, clipping, the update and any projection.
-
-    Lightning's own overhead, which is the same for every model, is left out.
-    """
-
-    def __init__(self, cfg: DictConfig, task: Task, train: Split, network: nn.Module, device: torch.device) -> None:
-        self.model, self.device = ScaledModel(network, task), device
-        self.model.fit_scaling(train)
-        self.optimizer = build("optimizer", to_plain(cfg.optimizer), self.model.to(device).parameters())
-        self._train, self._batch_size = train, min(cfg.batch_size, len(train.x))
-        self._augmentation = Augmentation(task, cfg.seed) if cfg.augment else None
-        self._max_norm = cfg.trainer.get("gradient_clip_val")
+class Step(Stepper):
+    """One whole training step, with the drawing and augmenting of its batch."""
 
     def __call__(self) -> None:
-        self.optimizer.zero_grad()
-        self._loss().backward()
-        if self._max_norm:
-            nn.utils.clip_grad_norm_(self.model.parameters(), self._max_norm)
-        self.optimizer.step()
+        self.update(next(self.batches))
         torch.get_device_module(self.device).synchronize()
 
     def memory(self) -> dict[str, int]:
@@ -48,7 +28,7 @@ class Step:
         parameters = list(self.model.parameters())
         saved: list[Tensor] = []
         with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: saved[0]):  # Never unpacked.
-            self._loss()
+            self.loss(next(self.batches))
         state = [value for entry in self.optimizer.state.values() for value in entry.values()]
         return {
             "parameters": _bytes(parameters),
@@ -56,13 +36,6 @@ class Step:
             "optimizer state": _bytes(state),
             "saved for backward": _bytes([*saved, *parameters]) - _bytes(parameters),
         }
-
-    def _loss(self) -> Tensor:
-        rows = torch.randint(len(self._train.x), (self._batch_size,))
-        batch = Split(*(values[rows] for values in self._train))
-        batch = self._augmentation(batch) if self._augmentation else batch
-        x, y = (values.to(self.model.raw_device) for values in batch)
-        return loss(self.model, self.model(x), y)
 
 
 def interleaved(
