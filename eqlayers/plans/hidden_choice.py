@@ -22,14 +22,14 @@ from ..symmetry.irreps import IrrepId
 from ..symmetry.products import Factor, Product, character, irrep_ids
 from .catalogue import INPUT, OUTPUT, Catalogue
 from .hidden import Fields, HiddenLayer, multiplicities, scaling
-from .narrow_layers import fields_for_narrow_layer
+from .narrow_layers import has_sites, needs_gates, regular_part, small_permutation_fields
 from .routes import fields_from_products, irreps_of
 
 SMALL_GROUP = 60
 """Groups up to this order always get regular fields, on which pointwise networks are universal."""
 
 _MEDIUM_GROUP = 128
-"""Up to this order, a group without small permutation fields gets regular ones too, and no gates."""
+"""Up to this order, a group gets regular fields too, unless it permutes the ends and has small fields for that."""
 
 _MIN_REGULAR_COPIES = 16
 """A regular field counts as small, whatever the order, in a layer with room for so many copies."""
@@ -119,10 +119,11 @@ def _fields_for_width(catalogue: Catalogue, width: int, incoming: set[IrrepId]) 
     order_with_room = min(width // _MIN_REGULAR_COPIES, MAX_FIELD_SIZE)
     if symmetry.has_order_at_most(max(SMALL_GROUP, order_with_room)):
         return _regular_fields(catalogue, width, incoming)
-    if permutations := _covering_permutations(catalogue, width):
+    is_medium = symmetry.has_order_at_most(_MEDIUM_GROUP)
+    if (has_sites(catalogue) or not is_medium) and (permutations := _covering_permutations(catalogue, width)):
         shares = [_PERMUTATION_SHARE if factor.field.size > 1 else 1 for factor in permutations]
         return _divide_width(width, list(zip(permutations, shares)))
-    if symmetry.has_order_at_most(_MEDIUM_GROUP):
+    if is_medium:
         return _regular_fields(catalogue, width, incoming)
     return _fields_for_gating(catalogue, width)
 
@@ -132,8 +133,18 @@ def _regular_fields(catalogue: Catalogue, width: int, incoming: set[IrrepId]) ->
     regular = catalogue.make(("regular",))
     order = regular.field.size
     if _LARGE_GROUP <= order <= _MEDIUM_GROUP and order < width < _AMPLE_REGULAR_COPIES * order:
-        return fields_for_narrow_layer(catalogue, width, incoming)
+        return _fields_for_narrow_layer(catalogue, width, incoming)
     return _divide_width(width, [(regular, 1)])
+
+
+def _fields_for_narrow_layer(catalogue: Catalogue, width: int, incoming: set[IrrepId]) -> Fields:
+    """Some regular fields, and then smaller ones. `narrow_layers.py` says why."""
+    (regular, copies), rest = regular_part(catalogue, width)
+    if needs_gates(catalogue, rest):
+        smaller = _fields_for_gating(catalogue, rest)
+    else:
+        smaller = small_permutation_fields(catalogue, rest, incoming)
+    return list((Counter({regular: copies}) + Counter(dict(smaller))).items())
 
 
 def _covering_permutations(catalogue: Catalogue, width: int) -> list[Factor]:

@@ -3,9 +3,11 @@
 Each field is one feature detector, in all its moved forms, so a layer of four regular fields learns like a plain one of
 width four. Smaller fields give it many more detectors for the same width. Each of those is symmetric, so some regular
 fields stay: without them, a network for the rotations of a cube would also respect its mirrors.
+
+A group of fine turns has no small permutation field that holds a vector. There, irreps with gates take their place.
 """
 
-from collections import Counter
+import math
 
 from ..symmetry.irreps import IrrepId
 from ..symmetry.products import Factor, character
@@ -19,12 +21,37 @@ _REGULAR_SHARE = 0.25
 _SCALARS_SHARE = 0.1
 """Of the rest, beside their share by the ends. A larger field holds just one invariant."""
 
+_LARGE_FIELD, _FEW_FIELDS = 12, 10
+"""Where the smallest field that holds an irrep is this large, and at most so many fit, gates learn sooner, though
+their steps take over twice as long."""
+
 _KINDS_PER_IRREP = 2
 """The smallest field alone misses what lies between its directions, and a third is too large to add much."""
 
 
-def fields_for_narrow_layer(catalogue: Catalogue, width: int, incoming: set[IrrepId]) -> Fields:
-    """Regular fields, and for the rest of the width small ones that suit the network's input and output.
+def regular_part(catalogue: Catalogue, width: int) -> tuple[tuple[Factor, int], int]:
+    """The regular field with its copies, and what they leave of the width, once that is rounded up to whole ones."""
+    regular = catalogue.make(("regular",))
+    room = math.ceil(width / regular.field.size)
+    copies = max(1, round(_REGULAR_SHARE * room))
+    return (regular, copies), (room - copies) * regular.field.size
+
+
+def has_sites(catalogue: Catalogue) -> bool:
+    """Whether the group permutes anything in the network's input or output."""
+    return any(factor.sites.size > 1 for factor in catalogue.fields(INPUT, OUTPUT))
+
+
+def needs_gates(catalogue: Catalogue, width: int) -> bool:
+    """Whether this width would hold too few permutation fields for some irrep of the ends."""
+    if has_sites(catalogue):
+        return False
+    size = max(catalogue.cosets(irrep_id, 1)[0].field.size for irrep_id in catalogue.irreps(INPUT, OUTPUT))
+    return size >= _LARGE_FIELD and width <= _FEW_FIELDS * size
+
+
+def small_permutation_fields(catalogue: Catalogue, width: int, incoming: set[IrrepId]) -> Fields:
+    """Fields that suit the network's input and output, and fill the width.
 
     Args:
         incoming: The irreps that the layer is given. A field that it could not fill is left out.
@@ -33,24 +60,24 @@ def fields_for_narrow_layer(catalogue: Catalogue, width: int, incoming: set[Irre
         >>> import eqlayers as eq
         >>> G = eq.groups.octahedral(reflections=True)
         >>> ends = G.standard_representation + G.trivial_representation
-        >>> fields = fields_for_narrow_layer(Catalogue([ends, ends]), 192, {part for part in ends.irreps})
+        >>> fields = small_permutation_fields(Catalogue([ends, ends]), 144, set(ends.irreps))
         >>> [(factor.field.size, copies) for factor, copies in fields]
-        [(48, 1), (8, 6), (6, 8), (1, 48)]
+        [(8, 6), (6, 8), (1, 48)]
     """
     regular = catalogue.make(("regular",))
-    copies = Counter({regular: max(1, round(_REGULAR_SHARE * width / regular.field.size))})
-    rest = width - copies[regular] * regular.field.size
     shares = _shares(catalogue, incoming) or {regular: 1.0}
     if list(shares) != [regular] and irreps_of([catalogue.scalar]) <= incoming:
         shares[catalogue.scalar] = shares.get(catalogue.scalar, 0) + _SCALARS_SHARE / (1 - _SCALARS_SHARE)
     # From the largest field to the smallest, so that each can take up what rounding has left.
+    fields, rest = [], width
     kinds = sorted(shares, key=lambda factor: -factor.field.size)
     for number, factor in enumerate(kinds):
         size, share = factor.field.size, shares[factor] / sum(shares[later] for later in kinds[number:])
-        count = -(-rest // size) if factor is kinds[-1] else min(round(rest * share / size), rest // size)
-        copies[factor] += max(count, 0)
-        rest -= max(count, 0) * size
-    return [(factor, count) for factor, count in copies.items() if count]
+        copies = math.ceil(rest / size) if factor is kinds[-1] else min(round(rest * share / size), rest // size)
+        if copies:
+            fields.append((factor, copies))
+        rest -= copies * size
+    return fields
 
 
 def _shares(catalogue: Catalogue, incoming: set[IrrepId]) -> dict[Factor, float]:

@@ -33,12 +33,12 @@ def test_the_smallest_fields_that_hold_a_vector_are_faces_corners_and_edges(name
 
 @pytest.mark.filterwarnings("ignore::eqlayers.DeadOutputWarning")
 @pytest.mark.parametrize("name", [name for name, (_, order) in FINITE.items() if order >= 6])
-def test_random_narrow_models_are_exact_and_as_wide_as_asked(name):
+def test_random_narrow_models_are_exact_and_as_wide_as_whole_regular_fields(name):
     G, rng = group(name), np.random.default_rng(len(name))
     in_rep, out_rep, width = random_rep(G, rng), random_rep(G, rng), int(rng.integers(2, 9) * G.order() + 3)
     model = eq.EquivMLP(in_rep, out_rep, [width] * 3, dtype=torch.float64)
     assert eq.equivariance_error(model) < 1e-12
-    assert width <= model.layers[0].out_features < width + G.order() and model.layers[2].out_features == width
+    assert model.layers[2].out_features == width - 3 + G.order()
     twin, x = eq.EquivMLP(in_rep, out_rep, [width] * 3, dtype=torch.float64), torch.randn(2, in_rep.size).double()
     twin.load_state_dict(model.state_dict())
     assert_close(twin(x), model(x), rtol=0, atol=0)
@@ -67,6 +67,16 @@ def test_a_model_of_the_rotations_can_tell_mirror_images_apart():
     faces = 16 * eq.Representation.of_fields(G, [(coset_fields(G.standard_representation)[0], 1)])
     control = eq.EquivMLP(3 * G.standard_representation, G.trivial_representation, [faces, faces])
     assert_close(control(x), control(-x))
+
+
+@pytest.mark.parametrize("make", [lambda: eq.groups.cyclic(32), lambda: eq.groups.icosahedral(reflections=True)])
+def test_fine_turns_get_gates_and_no_more_symmetry_than_they_have(make):
+    G = make()
+    vector = G.standard_representation
+    model = eq.EquivMLP(2 * vector + G.trivial_representation, vector, [160] * 2, dtype=torch.float64)
+    assert not model.layers[2].in_rep.is_permutation and eq.equivariance_error(model) < 1e-12
+    turn = eq.groups.special_orthogonal(vector.size).standard_representation
+    assert eq.equivariance_error(model, 2 * turn + turn.group.trivial_representation, turn) > 1e-4
 
 
 @pytest.mark.parametrize(("name", "width"), [("D4", 512), ("C2xC2", 32), ("Oh", 40)])

@@ -80,8 +80,8 @@ def test_the_signal_lives_through_twenty_layers(name, activation):
 def test_hidden_takes_widths_and_representations():
     G = group("D5")
     V = G.standard_representation
-    model = eq.EquivMLP(V, V, [8, 4 * G.regular_representation, 3 * V], norm="batch")
-    assert [model.layers[k].out_features for k in (0, 3)] == [10, 40]
+    model = eq.EquivMLP(V, V, [25, 4 * G.regular_representation, 3 * V], norm="batch")
+    assert [model.layers[k].out_features for k in (0, 3)] == [30, 40]
     eq.assert_equivariant(model)
     for hidden, error in ((64, TypeError), ([0], ValueError), ([group("C3").regular_representation], ValueError)):
         with pytest.raises(error):
