@@ -1,4 +1,4 @@
-"""How large the outputs of an MLP's linear layers start. docs/initialization.md has the runs behind the numbers.
+"""How large the outputs of an MLP's linear layers start. The numbers are tuned on the tasks of docs/accuracy.md.
 
 Adam's steps have a fixed length, so smaller weights learn sooner. How small they may be depends on the nonlinearity.
 """
