@@ -1,6 +1,6 @@
 """Every private name of torch that the library uses, each with a fallback that is safe, if slower."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 import torch
@@ -126,6 +126,11 @@ def rebind_hooks(parameter: Tensor) -> None:
 def is_sharded(module: nn.Module) -> bool:
     """Whether FSDP manages the module's parameters."""
     return getattr(module, "_is_fsdp_managed_module", False)
+
+
+def flattened_modules(parameter: Tensor) -> Collection[nn.Module]:
+    """If the first FSDP has joined several parameters into this one, the modules that they belong to."""
+    return getattr(parameter, "_modules", ())
 
 
 def version(x: Tensor) -> object:

@@ -9,8 +9,8 @@ names of `Gains`, the results are
 
 The damping `d` is one invariant number for each sample. While the root mean square `r` of the input is below the
 bound, it is near one, so that polynomials are easy to fit. Then it turns smoothly into `tail * bound / r`.
-So the results of
-a large input are those of a standard one, scaled up, where undamped products would square it at each layer.
+So the results of a large input are those of a standard one, scaled up, where undamped products would square it at each
+layer.
 """
 
 from collections.abc import Sequence

@@ -5,12 +5,14 @@ inputs are far from it: a volume between points, summed over their orders, comes
 it would drown in the rounding of its neighbours.
 """
 
+import copy
 import math
 from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor, nn
 
+from ..nn.batch_norm import EquivBatchNorm1d
 from ..nn.gated import GatedProducts
 from ..nn.linear import EquivLinear
 from ..symmetry.irreps import IrrepId
@@ -61,7 +63,8 @@ def calibrate(layers: nn.Sequential, sizes: Sequence[float]) -> None:
                 _rescale_irreps(layer, layer(features) / size, is_last, given=first.basis.layout.in_side.irreps)
             elif layer in later and _is_off(variance := float(layer(features).square().mean()) / size**2, _FAINT):
                 layer.stored()[0].mul_(variance**-0.5)
-        features = layer(features)
+        # Batch norm runs as it will in training, on a copy that takes the update of its statistics.
+        features = (copy.deepcopy(layer).train() if isinstance(layer, EquivBatchNorm1d) else layer)(features)
     layers.train(was_training)
 
 

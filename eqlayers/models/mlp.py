@@ -126,7 +126,7 @@ class EquivMLP(WithHiddenLayers):
                     dead.warn_of_vanishing_outputs(nn.Sequential(*list(self.layers)[:-1]), last, last.gain, bias)
 
     def reset_parameters(self) -> None:
-        """Draw new weights, as the constructor does."""
+        """Draw new weights, as the constructor does. The architecture stays, also if a checkpoint has changed it."""
         for layer in self.layers:
             getattr(layer, "reset_parameters", lambda: None)()
         if self.hidden and self._options.init == "auto" and self._has_values():

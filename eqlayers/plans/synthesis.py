@@ -16,6 +16,12 @@ Way = Literal["sparse", "tiled", "isotypic"]
 _TERMS_PER_TILE = 8000
 """On the CPU, indexing this many terms takes as long as the calls that one tile makes."""
 
+_TILES_PER_BLOCK = 3
+"""The isotypic way takes as long as this many tiles for each block, and for each of its two changes of basis."""
+
+_SMALL_TILE = 2**13
+"""With fewer entries on average, tiles are bound by their calls."""
+
 _MAX_GPU_TERMS = 2**21
 """On a GPU the number of calls rules, so the sparse way is bounded by its memory alone."""
 
@@ -33,9 +39,12 @@ def choose_way(layout: CoefficientLayout, is_cpu: bool) -> Way:
     """Sparse for a small matrix, tiled for a large one, and isotypic where tiles would be too many or too large."""
     tiles = tile_count(layout)
     entries = layout.shape[0] * layout.shape[1]
-    limit = min(_TERMS_PER_TILE * tiles, _MAX_GPU_TERMS) if is_cpu else _MAX_GPU_TERMS
+    isotypic_in_tiles = _TILES_PER_BLOCK * (len(layout.blocks) + 2)
+    limit = min(_TERMS_PER_TILE * min(tiles, isotypic_in_tiles), _MAX_GPU_TERMS) if is_cpu else _MAX_GPU_TERMS
     if max(sparse_terms(layout), entries) <= limit:
         return "sparse"
+    if tiles > isotypic_in_tiles and entries < _SMALL_TILE * tiles:
+        return "isotypic"
     if tiles > max(_MAX_TILES, entries // _ENTRIES_PER_TILE) or _largest_table(layout) > _MAX_TABLE_ENTRIES:
         return "isotypic"
     return "tiled"

@@ -10,18 +10,32 @@ import threading
 import weakref
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn, optim
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-_PROPORTIONAL = (optim.SGD, optim.ASGD)
-_ADAPTIVE = (optim.Adam, optim.Adamax, optim.NAdam, optim.RAdam, optim.RMSprop, optim.Adagrad, optim.Adadelta)
+from .._torch import flattened_modules
+
+_PROPORTIONAL = (optim.SGD, optim.ASGD, optim.RAdam)
+"""RAdam's first steps are those of SGD, and its later ones do not depend on the gradient's size."""
+
+_ADAPTIVE = (optim.Adam, optim.Adamax, optim.NAdam, optim.RMSprop, optim.Adagrad, optim.Adadelta)
+
+_NAMES = ("coefficients", "coefficients_orig")
+"""The second is what pruning renames the parameter to."""
+
+
+class _Swap(NamedTuple):
+    parameter: Tensor
+    true: Tensor
+    divided: Tensor
+
 
 _layers: "weakref.WeakSet[Any]" = weakref.WeakSet()
 _layers_lock = threading.Lock()
-_true_gradients: "weakref.WeakKeyDictionary[Optimizer, list[tuple[Tensor, Tensor]]]" = weakref.WeakKeyDictionary()
-"""For each optimizer that is in its step, the parameters and their own gradients."""
+_swaps: "weakref.WeakKeyDictionary[Optimizer, list[_Swap]]" = weakref.WeakKeyDictionary()
+"""Of each optimizer that is in its step, or whose step raised."""
 
 
 def watch_scale(layer: nn.Module) -> None:
@@ -34,12 +48,12 @@ def watch_scale(layer: nn.Module) -> None:
 @cache
 def _install_step_hooks() -> None:
     register_optimizer_step_pre_hook(_before_step)
-    register_optimizer_step_post_hook(_after_step)
+    register_optimizer_step_post_hook(lambda optimizer, args, kwargs: _restore_gradients(optimizer))
 
 
 def _depends_on_gradient_size(optimizer: Optimizer, group: dict[str, Any]) -> bool:
     if isinstance(optimizer, _ADAPTIVE):
-        return bool(group["weight_decay"]) and not group.get("decoupled_weight_decay")
+        return bool(group.get("weight_decay")) and not group.get("decoupled_weight_decay")
     return isinstance(optimizer, _PROPORTIONAL)
 
 
@@ -47,15 +61,16 @@ def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, 
     groups = [group for group in optimizer.param_groups if _depends_on_gradient_size(optimizer, group)]
     if not groups:
         return None
+    parameters = [parameter for group in groups for parameter in group["params"]]
     closure: Callable[[], Any] | None = args[1] if len(args) > 1 else kwargs.get("closure")
     if closure is None:
-        _divide_gradients(optimizer, groups)
+        _divide_gradients(optimizer, parameters)
         return None
 
     def closure_that_divides() -> Any:
-        _after_step(optimizer)
+        _restore_gradients(optimizer)
         loss = closure()
-        _divide_gradients(optimizer, groups)
+        _divide_gradients(optimizer, parameters)
         return loss
 
     if len(args) > 1:
@@ -63,20 +78,30 @@ def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, 
     return args, kwargs | {"closure": closure_that_divides}
 
 
-def _divide_gradients(optimizer: Optimizer, groups: list[dict[str, Any]]) -> None:
-    _after_step(optimizer)  # A subclass's step may call that of its base, and a step may have raised.
+def _divide_gradients(optimizer: Optimizer, parameters: list[Tensor]) -> None:
     with _layers_lock:
-        layers = list(_layers)
-    scales = {id(layer._parameters.get("coefficients")): layer.coefficient_scale for layer in layers}
-    swapped = _true_gradients[optimizer] = []
-    for group in groups:
-        for parameter in group["params"]:
-            scale = scales.get(id(parameter), 1)
-            if scale != 1 and parameter.grad is not None:
-                swapped.append((parameter, parameter.grad))
-                parameter.grad = parameter.grad / scale**2
+        layers = {layer for layer in _layers if layer.coefficient_scale != 1}
+    scales = {id(layer._parameters.get(name)): layer.coefficient_scale for layer in layers for name in _NAMES}
+    # A subclass's step may call that of its base, which must not divide again.
+    swaps = _swaps[optimizer] = _standing_swaps(optimizer)
+    for swap in swaps:
+        scales.pop(id(swap.parameter), None)
+    for parameter in parameters:
+        if not layers.isdisjoint(flattened_modules(parameter)):
+            raise RuntimeError(
+                f"{type(optimizer).__name__} would take steps of the wrong length on coefficients that FSDP has "
+                "flattened. Pass use_orig_params=True to it, or use fully_shard."
+            )
+        if id(parameter) in scales and parameter.grad is not None:
+            swaps.append(_Swap(parameter, parameter.grad, parameter.grad / scales[id(parameter)] ** 2))
+            parameter.grad = swaps[-1].divided
 
 
-def _after_step(optimizer: Optimizer, *arguments: Any) -> None:
-    for parameter, gradient in _true_gradients.pop(optimizer, ()):
-        parameter.grad = gradient
+def _standing_swaps(optimizer: Optimizer) -> list[_Swap]:
+    """Takes the optimizer's swaps, without those whose gradient other code has since cleared or replaced."""
+    return [swap for swap in _swaps.pop(optimizer, ()) if swap.parameter.grad is swap.divided]
+
+
+def _restore_gradients(optimizer: Optimizer) -> None:
+    for swap in _standing_swaps(optimizer):
+        swap.parameter.grad = swap.true

@@ -5,6 +5,7 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from ..errors import InputError
 from ..options import to_plain
 
 FULL_DECAY, FEW_SAMPLES = 0.3, 1000
@@ -20,6 +21,8 @@ def optimizer_options(cfg: DictConfig, samples: int) -> dict[str, Any]:
     [0.3, 0.15]
     """
     options = to_plain(cfg.optimizer)
-    if options.get("weight_decay") == "auto":
+    if isinstance(decay := options.get("weight_decay"), str):
+        if decay != "auto":
+            raise InputError(f"optimizer.weight_decay={decay}: expected a number or auto.")
         options["weight_decay"] = FULL_DECAY * math.sqrt(min(FEW_SAMPLES / samples, 1))
     return options

@@ -227,6 +227,8 @@ def test_a_race_counts_the_updates_and_not_the_batches():
         (["study=time_to_error", "study.rates=[fast]"], "study.rates=fast"),
         (["study=time_to_error", "study.baselines=[plane]"], "Did you mean 'plain'"),
         (["study=time_to_error", "trainer.precision=bf16-mixed"], "times float32 on the CPU"),
+        (["study=time_to_error", "model=plain_mlp"], "needs a model with EquivLinear"),
+        (["study=time_to_error", "optimizer=adamw", "optimizer.weight_decay=Auto"], "a number or auto"),
     ],
 )
 def test_bad_options(arguments, message, tiny, refusal):

@@ -208,6 +208,14 @@ def test_out_gain_scales_the_initial_outputs_and_nothing_else(name, options):
     assert fit(model, lambda x: x, (rep.size,), 100) < 0.1
 
 
+@pytest.mark.parametrize("norm", ["layer", "rms", "batch"])
+def test_a_norm_leaves_the_initial_size_as_it_is(norm):
+    rep = 3 * group("D4").standard_representation
+    model = eq.EquivMLP(rep, rep, [64] * 6, activation="tanh", norm=norm)
+    assert all(count == 0 for name, count in model.named_buffers() if name.endswith("num_batches_tracked"))
+    assert 0.4 < size(model(torch.randn(200, rep.size))) < 2.5
+
+
 @pytest.mark.parametrize("norm", [None, "layer"])
 def test_a_model_without_biases_has_none(norm):
     model = eq.EquivMLP(V + S, V + S, [32, 32], bias=False, norm=norm)

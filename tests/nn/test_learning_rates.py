@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 from torch.testing import assert_close
 from zoo import group, layer_rep
 
@@ -104,6 +105,48 @@ def test_the_scale_does_not_change_the_course_of_sgd_or_the_gradient_that_it_lea
             optimizer.step(*[closure] * (call == "closure"), **{"closure": closure} if call == "keyword" else {})
     assert_close(layer.weight, twin.weight)
     assert_close(layer.coefficients.grad, twin.coefficients.grad * layer.coefficient_scale)
+
+
+def test_a_subclass_may_edit_the_gradients_and_a_hook_may_clear_them():
+    class Clipping(torch.optim.SGD):
+        def step(self):
+            nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 1e-6)
+            super().step()
+
+    rep = group("S4").regular_representation
+    layer = eq.EquivLinear(rep, rep)
+    assert rms(one_step(layer, torch.optim.SGD(layer.parameters(), 1.0))[0]) > 1e-4
+    optimizer = Clipping(layer.parameters(), 1.0)
+    optimizer.register_step_post_hook(lambda optimizer, *_: optimizer.zero_grad())
+    assert rms(one_step(layer, optimizer)[0]) < 1e-6 and layer.coefficients.grad is None
+
+
+def test_an_interrupted_step_leaves_no_gradient_behind():
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    rep = group("S4").regular_representation
+    layer = eq.EquivLinear(rep, rep)
+    optimizer, before = torch.optim.SGD(layer.parameters(), 1.0), layer.weight.detach().clone()
+    with optimizer.register_step_pre_hook(interrupt), pytest.raises(KeyboardInterrupt):
+        one_step(layer, optimizer)
+    optimizer.zero_grad()
+    (0 * layer(torch.randn(2, rep.size))).sum().backward()
+    optimizer.step()
+    assert torch.equal(layer.weight, before)
+
+
+@pytest.mark.parametrize(("make", "is_pruned"), [(torch.optim.RAdam, False), (torch.optim.SGD, True)])
+def test_the_first_step_of_radam_and_pruned_coefficients_are_corrected_too(make, is_pruned):
+    rep = group("S4").regular_representation
+    layer, x = eq.EquivLinear(rep, rep), torch.randn(4, rep.size)
+    twin = unscaled(layer)
+    if is_pruned:
+        prune.identity(layer, "coefficients")
+    for each in (layer, twin):
+        each(x).square().mean().backward()
+        make(each.parameters(), 1.0).step()
+    assert_close(layer(x), twin(x))
 
 
 def test_a_penalty_in_the_gradient_leads_adam_to_the_optimum_of_dense_weights():

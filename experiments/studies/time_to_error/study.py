@@ -15,7 +15,17 @@ from ...training.batches import steps_per_epoch
 from ..charts import strict_mean
 from ..results import flatten, publish
 from ..stepping import Stepper
-from ..variants import BASELINES, Models, progress, require_list, require_number, seeded, varied
+from ..variants import (
+    BASELINES,
+    Models,
+    equivariant_layers,
+    make_network,
+    progress,
+    require_list,
+    require_number,
+    seeded,
+    varied,
+)
 from .figure import time_to_error
 from .race import Runner, race
 
@@ -29,6 +39,8 @@ def run_study(cfg: DictConfig, run: Run, rates: list[float], baselines: list[str
     require_count("study.points", points)
     require_count("batch_size", cfg.batch_size)
     _refuse_lightning_options(cfg)
+
+    equivariant_layers(make_network(cfg, make_task(cfg)))  # Refuses a plain model.
 
     makers, rows = Models(cfg), []
     for config, rate in progress(cfg, product(seeded(cfg, seeds), rates), "Training"):
