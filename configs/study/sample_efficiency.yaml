@@ -5,7 +5,7 @@ study:
   models: [equivariant, augmented, plain]
   seeds: 3
   # Each run is repeated at these multiples of optimizer.lr, and the lowest validation loss counts.
-  lr_factors: [1, 3]
+  lr_factors: [1, 5]
 
 trainer:
   max_epochs: 7

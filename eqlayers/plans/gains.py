@@ -11,8 +11,8 @@ from ..symmetry.products import character
 from .hidden import HiddenLayer
 
 BOUND = 3.0
-"""Products are quadratic in features below this root mean square, and linear in larger ones. Standardized data
-stays below it."""
+"""Products are quadratic in features below this root mean square, and linear in larger ones. Features of size one stay
+below it."""
 
 _DIGITS = 4
 """Moments are measured in float32, and rounding makes the gains the same on every machine."""

@@ -207,6 +207,7 @@ def test_two_ranks_agree_under_ddp_and_sync_batch_norm_and_sharding_is_refused(t
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in "01")
     assert_close(first["weights"], second["weights"], rtol=0, atol=0)
     assert first["error"] < 1e-5 and "sharded" in first["dense"] and first["coefficients"] < 1e-5
+    assert "use_orig_params=True" in first["flat"]
     for rank in (first, second):
         assert_close(rank["synchronized"], rank["whole batch"])
         assert not torch.allclose(rank["alone"][1], rank["whole batch"][1])

@@ -5,7 +5,7 @@ import sys
 
 import torch
 from torch import distributed
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 
 import eqlayers as eq
 
@@ -40,6 +40,11 @@ try:
     trained("dense", shard)
 except RuntimeError as error:
     results["dense"] = str(error)
+flat = FullyShardedDataParallel(eq.EquivLinear(rep, rep), device_id=torch.device("cpu"))
+try:
+    torch.optim.SGD(flat.parameters()).step()
+except RuntimeError as error:
+    results["flat"] = str(error)
 
 
 def normalized(x, synchronize):
