@@ -17,7 +17,7 @@ from functools import cached_property
 from typing import Any
 
 from ..symmetry import Representation
-from ..symmetry.cosets import Cosets
+from ..symmetry.cosets import Cosets, Subgroup
 from ..symmetry.field import Field
 from ..symmetry.irreps import IrrepId
 from ..symmetry.products import Factor, Tables
@@ -42,6 +42,7 @@ class Catalogue:
         self._by_recipe: dict[str, Factor] = {}
         self._distinct: dict[tuple[Factor, bool], Factor] = {}
         self._recipes: dict[int, Recipe] = {}
+        self._stabilizers: dict[IrrepId, list[Subgroup]] = {}
         self.scalar = self.make(("scalar",))
 
     def make(self, recipe: Recipe) -> Factor:
@@ -99,7 +100,9 @@ class Catalogue:
 
     def cosets(self, irrep_id: IrrepId, count: int) -> list[Factor]:
         """Up to so many of the smallest permutation fields that hold an irrep of a finite group."""
-        return [self.make(("cosets", subgroup)) for subgroup in self._cosets.stabilizers(irrep_id)[:count]]
+        if irrep_id not in self._stabilizers:
+            self._stabilizers[irrep_id] = self._cosets.stabilizers(irrep_id)
+        return [self.make(("cosets", subgroup)) for subgroup in self._stabilizers[irrep_id][:count]]
 
     def fields(self, *sources: int) -> list[Factor]:
         """The fields of these sources, run by run."""

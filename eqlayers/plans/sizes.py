@@ -32,7 +32,7 @@ GATED = Start(0.25, 2.0)
 """For gates and products. A small input favours products of low degree, which need fewer samples."""
 
 NORMALIZED = Start(0.5, 1.0)
-"""Before a norm, where the size changes nothing but how soon the weights learn. It is that of `nn.Linear`."""
+"""Before a norm, where the size changes nothing but how soon the weights learn. It is about that of `nn.Linear`."""
 
 
 class Sizes(NamedTuple):

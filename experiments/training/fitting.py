@@ -71,6 +71,15 @@ def make_task(cfg: DictConfig, **inferred: Any) -> Task:
     return build("task", options, **inferred)
 
 
+def trainer_limits(cfg: DictConfig) -> dict[str, int]:
+    """Those of `max_epochs` and `max_steps` that are set. Any but a count is refused."""
+    given = {name: cfg.trainer.get(name) for name in ("max_epochs", "max_steps")}
+    limits = {name: limit for name, limit in given.items() if limit not in (None, -1)}
+    for name, limit in limits.items():
+        require_count(f"trainer.{name}", limit)
+    return limits
+
+
 def make_trainer(cfg: DictConfig, **fixed: Any) -> Trainer:
     """The trainer that `cfg.trainer` describes, with the arguments in `fixed` replacing its own."""
     # Keep Lightning's warnings, and drop the tips and notes on hardware that each new trainer prints.
@@ -79,9 +88,7 @@ def make_trainer(cfg: DictConfig, **fixed: Any) -> Trainer:
     # What a callback has to say, such as the table of `ModelSummary`, was asked for.
     logging.getLogger("lightning.pytorch.callbacks").setLevel(logging.INFO)
     options = {"num_sanity_val_steps": 0, **to_plain(cfg.trainer)}
-    for name in ("max_epochs", "max_steps"):
-        if options.get(name) not in (None, -1):
-            require_count(f"trainer.{name}", options[name])
+    trainer_limits(cfg)
     for name in {"callbacks", "logger"} & options.keys():
         raise InputError(f"trainer.{name} would have no effect. Use the top-level `{name}`.")
     if _is_lone_task(options):

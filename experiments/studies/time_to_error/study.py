@@ -1,7 +1,5 @@
 """Race the models at each rate and seed, and find the best rate of each."""
 
-from itertools import product
-
 import numpy as np
 import pandas as pd
 import torch
@@ -12,6 +10,7 @@ from ...options import require_count
 from ...runs.run import Run
 from ...training import make_task
 from ...training.batches import steps_per_epoch
+from ...training.fitting import trainer_limits
 from ..charts import strict_mean
 from ..results import flatten, publish
 from ..stepping import Stepper
@@ -43,15 +42,17 @@ def run_study(cfg: DictConfig, run: Run, rates: list[float], baselines: list[str
     equivariant_layers(make_network(cfg, make_task(cfg)))  # Refuses a plain model.
 
     makers, rows = Models(cfg), []
-    for config, rate in progress(cfg, product(seeded(cfg, seeds), rates), "Training"):
-        config, task = varied(config, {"optimizer.lr": rate}), make_task(config)
-        data, runners = task.load(), {}
-        for name in ("equivariant", *baselines):
-            own_config, network = makers.make(name, config, task)
-            runners[name] = Runner(Stepper(own_config, task, data.train, network, torch.device("cpu")), data)
+    for config in progress(cfg, seeded(cfg, seeds), "Training"):
+        task = make_task(config)
+        data = task.load()
         steps = _steps(cfg, len(data.train.x))
         stops = np.unique(np.ceil(np.arange(1, points + 1) * steps / points)).astype(int).tolist()
-        rows += [row | {"lr": rate, "seed": config.seed} for row in race(runners, stops)]
+        for rate in rates:
+            runners = {}
+            for name in ("equivariant", *baselines):
+                own_config, network = makers.make(name, varied(config, {"optimizer.lr": rate}), task)
+                runners[name] = Runner(Stepper(own_config, task, data.train, network, torch.device("cpu")), data)
+            rows += [row | {"lr": rate, "seed": config.seed} for row in race(runners, stops)]
     curves = pd.DataFrame(rows)
 
     final = curves[curves["point"] == curves["point"].max()]
@@ -79,14 +80,9 @@ def _steps(cfg: DictConfig, samples: int) -> int:
     """As for a run: `trainer.max_steps`, or fewer if the epochs end sooner."""
     require_count("min_steps_per_epoch", cfg.min_steps_per_epoch)
     per_unit = {"max_steps": 1, "max_epochs": steps_per_epoch(samples, cfg.batch_size, cfg.min_steps_per_epoch)}
-    limits = []
-    for name, steps in per_unit.items():
-        if cfg.trainer[name] not in (None, -1):
-            require_count(f"trainer.{name}", cfg.trainer[name])
-            limits.append(cfg.trainer[name] * steps)
-    if not limits:
+    if not (limits := trainer_limits(cfg)):
         raise InputError("study=time_to_error would never end. Set trainer.max_steps or trainer.max_epochs.")
-    return min(limits)
+    return min(limit * per_unit[name] for name, limit in limits.items())
 
 
 def _refuse_lightning_options(cfg: DictConfig) -> None:
