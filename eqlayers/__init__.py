@@ -6,15 +6,28 @@ from .models.mlp import EquivMLP
 from .models.transformer import EquivTransformerDecoderLayer, EquivTransformerEncoderLayer
 from .nn.activation import EquivActivation
 from .nn.attention import EquivMultiheadAttention
-from .nn.batch_norm import EquivBatchNorm1d
+from .nn.batch_norm import EquivBatchNorm1d, EquivBatchNorm2d, EquivBatchNorm3d
 from .nn.bilinear import EquivBilinear
+from .nn.convolution import EquivConv1d, EquivConv2d, EquivConv3d
 from .nn.dead import DeadOutputWarning
 from .nn.dropout import EquivDropout
 from .nn.linear import EquivLinear
 from .nn.module import EquivModule
 from .nn.normalization import EquivLayerNorm, EquivRMSNorm
-from .nn.pooling import InvariantPool
+from .nn.patches import EquivGridPositions, EquivPatchEmbedding
+from .nn.pooling import InvariantMaxPool, InvariantPool
 from .nn.positions import EquivPositionalEmbedding, EquivRotaryEmbedding
+from .nn.resampling import (
+    EquivAvgPool1d,
+    EquivAvgPool2d,
+    EquivAvgPool3d,
+    EquivMaxPool1d,
+    EquivMaxPool2d,
+    EquivMaxPool3d,
+    EquivUpsample,
+)
+from .nn.restriction import EquivRestriction
+from .nn.transposed_convolution import EquivConvTranspose1d, EquivConvTranspose2d, EquivConvTranspose3d
 from .symmetry import Group, Representation, as_representation, direct_sum
 from .tools.checks import assert_equivariant, equivariance_error
 from .tools.freezing import freeze
@@ -24,21 +37,40 @@ from .tools.storage import constrain, convert_storage, project_
 __all__ = [
     "DeadOutputWarning",
     "EquivActivation",
+    "EquivAvgPool1d",
+    "EquivAvgPool2d",
+    "EquivAvgPool3d",
     "EquivBatchNorm1d",
+    "EquivBatchNorm2d",
+    "EquivBatchNorm3d",
     "EquivBilinear",
+    "EquivConv1d",
+    "EquivConv2d",
+    "EquivConv3d",
+    "EquivConvTranspose1d",
+    "EquivConvTranspose2d",
+    "EquivConvTranspose3d",
     "EquivDropout",
+    "EquivGridPositions",
     "EquivLayerNorm",
     "EquivLinear",
     "EquivMLP",
+    "EquivMaxPool1d",
+    "EquivMaxPool2d",
+    "EquivMaxPool3d",
     "EquivModule",
     "EquivMultiheadAttention",
+    "EquivPatchEmbedding",
     "EquivPositionalEmbedding",
     "EquivRMSNorm",
+    "EquivRestriction",
     "EquivRotaryEmbedding",
     "EquivTransformerDecoderLayer",
     "EquivTransformerEncoderLayer",
+    "EquivUpsample",
     "Group",
     "GroupHomomorphismBasis",
+    "InvariantMaxPool",
     "InvariantPool",
     "IsotypicTensorCache",
     "Representation",

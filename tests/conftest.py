@@ -3,7 +3,7 @@ import os
 import numpy as np
 import pytest
 import torch
-from zoo import WITH_STORAGE, force_path
+from zoo import WITH_TWO_PATHS, force_path
 
 
 @pytest.fixture(autouse=True)
@@ -15,7 +15,7 @@ def seeded():
 
 @pytest.fixture(params=["block", "dense"])
 def path(request, monkeypatch):
-    """Runs a test once with each way of applying a layer, whatever its size. Models pack with the block path."""
+    """Runs a test once with each way of applying a layer, whatever its size. "block" packs, and uses mirrors."""
     force_path(monkeypatch, request.param)
     return request.param
 
@@ -25,7 +25,7 @@ def pytest_collection_modifyitems(items):
 
     def is_repeat(item):
         params = getattr(getattr(item, "callspec", None), "params", {})
-        return params.get("path") == "dense" and params.get("case", "EquivLinear") not in WITH_STORAGE
+        return params.get("path") == "dense" and params.get("case", "EquivLinear") not in WITH_TWO_PATHS
 
     items[:] = [item for item in items if not is_repeat(item)]
 

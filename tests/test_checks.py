@@ -58,7 +58,7 @@ def test_errors_name_their_cause():
     rep = layer_rep("mixed")
     with pytest.raises(ValueError, match="Pass in_rep and out_rep"):
         eq.equivariance_error(nn.ReLU())
-    with pytest.raises(ValueError, match=r"output has shape \(16, 2\)"):
+    with pytest.raises(ValueError, match=r"tensor of shape \(16, 2\)"):
         eq.equivariance_error(lambda x: x[:, :2], rep, rep)
 
 

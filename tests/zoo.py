@@ -10,6 +10,8 @@ import torch
 
 import eqlayers as eq
 from eqlayers import groups
+from eqlayers.nn import convolution
+from eqlayers.plans.cost import Time
 
 QUATERNION_I = [[0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 0, -1], [0, 0, 1, 0]]
 QUATERNION_J = [[0, 0, -1, 0], [0, 0, 0, 1], [1, 0, 0, 0], [0, -1, 0, 0]]
@@ -81,8 +83,8 @@ def layer_rep(name):
     """Regular, mixed, interleaved, shuffled and continuous cases, each with an even number of every field."""
     if name == "regular":
         return 4 * group("D4").regular_representation
-    if name == "mixed":
-        G = group("C3")
+    if name in ("mixed", "C8"):
+        G = group("C3" if name == "mixed" else "C8")
         return 2 * G.regular_representation + 2 * G.standard_representation + 2 * G.trivial_representation
     if name == "interleaved":
         G = group("Q8")
@@ -105,6 +107,38 @@ def layer_rep(name):
 
 LAYER_REPS = ["regular", "mixed", "interleaved", "O3", "cloud", "S30", "escnn-SO3", "escnn-O2"]
 
+
+def grid_for(rep, axes):
+    """Some action of the representation's group on a grid of so many axes, which moves it if the group can."""
+    G = rep.symmetry
+    if not hasattr(G, "degree"):
+        return axes * G.trivial_representation
+    if G.degree == axes:
+        return G.standard_representation
+    sign = G.pseudoscalar_representation
+    return G.standard_representation + sign if (G.degree, axes) == (2, 3) else axes * sign
+
+
+def on_grid(name, axes, *arguments, sides=1, **fixed):
+    """A layer on a grid. Only the identity of C3 would keep that, so C8 stands in."""
+
+    def make(rep, **options):
+        rep = layer_rep("C8") if rep is layer_rep("mixed") else rep
+        reps = [rep, rep + rep][:sides]
+        return getattr(eq, name)(*reps, *arguments, grid=grid_for(rep, axes), **fixed, **options)
+
+    return make
+
+
+def restriction(rep, **options):
+    G = rep.group
+    subgroup = groups.subgroup(G, G.generators[:1]) if hasattr(G, "degree") else G.subgroup_trivial_id
+    return eq.EquivRestriction(rep, subgroup, **options)
+
+
+SIDE = 4
+"""Of the grids that the layers below are given."""
+
 # Every public module. A new layer joins the equivariance and conformance suites with one line here.
 WITH_STORAGE = {
     "EquivLinear": lambda rep, **kw: eq.EquivLinear(rep, rep + rep, **kw),
@@ -115,6 +149,14 @@ WITH_STORAGE = {
     "EquivTransformerDecoderLayer": lambda rep, **kw: eq.EquivTransformerDecoderLayer(
         rep, 2, 16, 0.2, "silu", norm_first=True, memory_rep=rep + rep, **kw
     ),
+    "EquivConv1d": on_grid("EquivConv1d", 1, 3, sides=2, padding=2, dilation=2, padding_mode="circular"),
+    "EquivConv2d": on_grid("EquivConv2d", 2, 3, sides=2, padding=1),
+    "EquivConv3d": on_grid("EquivConv3d", 3, 2, sides=2, stride=2),
+    "EquivConvTranspose1d": on_grid("EquivConvTranspose1d", 1, 3, sides=2),
+    "EquivConvTranspose2d": on_grid("EquivConvTranspose2d", 2, 4, sides=2, stride=2, padding=1),
+    "EquivConvTranspose3d": on_grid("EquivConvTranspose3d", 3, 2, sides=2, padding=1),
+    "EquivPatchEmbedding": on_grid("EquivPatchEmbedding", 2, SIDE, 2, sides=2),
+    "EquivGridPositions": on_grid("EquivGridPositions", 2, 2, leading_tokens=1),
 }
 WITHOUT_STORAGE = {
     "EquivActivation": lambda rep, **kw: eq.EquivActivation(rep, "silu", **kw),
@@ -125,8 +167,22 @@ WITHOUT_STORAGE = {
     "InvariantPool": eq.InvariantPool,
     "EquivPositionalEmbedding": lambda rep, **kw: eq.EquivPositionalEmbedding(rep, 32, **kw),
     "EquivRotaryEmbedding": eq.EquivRotaryEmbedding,
+    "EquivBatchNorm2d": eq.EquivBatchNorm2d,
+    "EquivBatchNorm3d": eq.EquivBatchNorm3d,
+    "EquivAvgPool1d": on_grid("EquivAvgPool1d", 1, 2),
+    "EquivAvgPool2d": on_grid("EquivAvgPool2d", 2, 4, 2, 1),
+    "EquivAvgPool3d": on_grid("EquivAvgPool3d", 3, 2),
+    "EquivMaxPool1d": on_grid("EquivMaxPool1d", 1, 3, 1, 1),
+    "EquivMaxPool2d": on_grid("EquivMaxPool2d", 2, 2),
+    "EquivMaxPool3d": on_grid("EquivMaxPool3d", 3, 2),
+    "EquivUpsample": on_grid("EquivUpsample", 2, scale_factor=2, mode="bilinear"),
+    "InvariantMaxPool": lambda rep, **kw: eq.InvariantMaxPool(rep, dim=-2, **kw),
+    "EquivRestriction": restriction,
 }
-MODULES = [*WITH_STORAGE, *(f"{name}:dense" for name in WITH_STORAGE), *WITHOUT_STORAGE]
+# Layers that differ from another only in their number of axes hold their weights as that one does.
+DENSE = [name for name in WITH_STORAGE if not name.endswith(("1d", "3d"))]
+MODULES = [*WITH_STORAGE, *(f"{name}:dense" for name in DENSE), *WITHOUT_STORAGE]
+WITH_TWO_PATHS = [*list(WITH_STORAGE)[:6], "EquivConv1d", "EquivConv2d"]
 
 
 def build(case, rep, **options):
@@ -137,6 +193,8 @@ def build(case, rep, **options):
 def force_path(monkeypatch, path):
     saving = 1e9 if path == "block" else -1e9
     monkeypatch.setattr(eq.GroupHomomorphismBasis, "block_saving", lambda self, *args, **kwargs: saving)
+    monkeypatch.setattr(convolution, "_MIN_MIRRORED_CHANNELS", 0)
+    monkeypatch.setattr(convolution, "mirror_saving", lambda plan: Time(saving, 0))
 
 
 @torch.no_grad()
@@ -148,7 +206,14 @@ def randomize(module):
 
 
 def inputs_for(module, *leading, **options):
-    return tuple(torch.randn(*leading, rep.size, **options) for rep in module.input_reps)
+    """A layer on a grid takes the first of the leading sizes as its batch."""
+    axis, _, patches = module.placements[0]
+    before = leading if axis == -1 and patches is None else (leading[0], module.tokens) if patches else leading[:1]
+    return tuple(torch.randn(*before, rep.size, *[SIDE] * (-1 - axis), **options) for rep in module.input_reps)
+
+
+def is_on_rows(module):
+    return all(placement == (-1, None, None) for placement in module.placements)
 
 
 def first(output):
@@ -202,3 +267,28 @@ class ReadsWeights(torch.nn.Module):
         matrices = self.basis(x.square().mean(-1, keepdim=True).tanh() * self.theta)  # One for each sample.
         x = (matrices @ x.unsqueeze(-1)).squeeze(-1) + self.basis.linear(x, self.theta)
         return x @ self.layer.basis.orthogonal_projection(self.layer.weight.square())
+
+
+def moved_image(x, rep, g, position=None):
+    """`(batch, size, *grid)` moved by `flip` and `permute`. x runs along the last axis, and y and z against theirs."""
+    position = np.round(g if position is None else position).astype(int)
+    axes = len(position)
+    upright = x.flip(list(range(2, axes + 1))).permute(0, 1, *range(axes + 1, 1, -1))  # (batch, size, x, y, z)
+    upright = upright.permute(0, 1, *(2 + np.abs(position).argmax(1)))
+    upright = upright.flip([2 + axis for axis in range(axes) if position[axis].sum() < 0])
+    image = upright.permute(0, 1, *range(axes + 1, 1, -1)).flip(list(range(2, axes + 1)))
+    return torch.einsum("oi,bi...->bo...", torch.tensor(rep(g), dtype=x.dtype), image)
+
+
+def image_error(function, in_rep, out_rep, x, elements=None):
+    """The worst error of a function from images to images, over the generators or these elements."""
+    pairs = [
+        (function(moved_image(x, in_rep, g)), moved_image(function(x), out_rep, g))
+        for g in (in_rep.group.generators if elements is None else elements)
+    ]
+    return max(relative(*pair) for pair in pairs)
+
+
+def mixed_fields(G, copies=1):
+    vector = G.standard_representation
+    return copies * (G.regular_representation + vector + G.trivial_representation + vector.tensor(vector))

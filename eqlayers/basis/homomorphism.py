@@ -277,13 +277,16 @@ class GroupHomomorphismBasis(ModuleWithConstants):
         path = self.choose_path(x) if path == "auto" else path
         if path == "dense":
             bias = None if bias_coefficients is None else self.invariants.expand(bias_coefficients)
-            weight = self._matrix(w_dof) if scale == 1 else self.paths[scale].synthesis.get().synthesize(w_dof)
-            return linear(x, weight, bias)
+            return linear(x, self.scaled_matrix(w_dof, scale), bias)
         if path != "block":
             raise ValueError(f"path is 'auto', 'block' or 'dense', got {path!r}.")
         product = partial(self.paths[scale].block_product.get(), w_dof, bias_coefficients, packs=True, unpacks=True)
         sizes = self.in_rep.size, self.out_rep.size
         return by_samples(product, x, sizes, max(sizes))
+
+    def scaled_matrix(self, w_dof: Tensor, scale: float) -> Tensor:
+        """The matrix of `scale * w_dof` as a forward pass needs it: unchecked, and at the precision of its products."""
+        return self._matrix(w_dof) if scale == 1 else self.paths[scale].synthesis.get().synthesize(w_dof)
 
     def extra_repr(self) -> str:
         return f"dim={self.dim}"

@@ -60,6 +60,12 @@ def multiply_into(result: Tensor, left: Tensor, right: Tensor, scale: float) -> 
         result.baddbmm_(left, right, beta=0, alpha=scale)
 
 
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right` for two matrices, hidden from autograd."""
+    height, inner = left.shape
+    return _by_onednn(left, right.mT) if suits_onednn(left, height, inner, right.shape[1]) else left.mm(right)
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`F.linear`."""
     if not (_ONEDNN_IS_FASTER and allows_kernels(x, weight, bias)):

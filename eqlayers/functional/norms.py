@@ -90,26 +90,26 @@ class SampleNorm(ByHand):
 
 
 class BatchMoments(ByHand):
-    """Each feature's mean over the batch, and its variance. They are zero for an empty batch."""
+    """Each feature's mean over the other axes, and its variance. They are zero for an empty batch."""
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int, batch_dims: tuple[int, ...]) -> None:
         super().__init__()
-        self.dim, self.batch_dim = dim, batch_axis(dim)
+        self.dim, self.batch_dims = dim, batch_dims
 
     def formula(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         (x,) = inputs
         if isinstance(x, Tensor) and not x.numel():
-            means, variances = x.sum(self.batch_dim), x.sum(self.batch_dim)
+            means, variances = x.sum(self.batch_dims), x.sum(self.batch_dims)
         elif is_unobserved(x):
-            means, variances = channel_moments(x.unsqueeze(2 if self.dim == USER else 0))
+            means, variances = channel_moments(x if x.dim() == 3 else x.unsqueeze(2 if self.dim == USER else 0))
         else:
-            means = x.mean(self.batch_dim)
-            variances = (x - along(means, self.dim)).square().mean(self.batch_dim)
+            means = x.mean(self.batch_dims)
+            variances = (x - along(means, self.dim)).square().mean(self.batch_dims)
         return (means, variances), (means,)
 
     def gradients(self, of_results: Sequence[Tensor], inputs: Any, kept: Any, needs: Sequence[bool]) -> Gradients:
         (x,), (means,) = inputs, kept
-        of_means, of_variances = (gradient / x.shape[self.batch_dim] for gradient in of_results)
+        of_means, of_variances = (gradient / (x.numel() // x.shape[self.dim]) for gradient in of_results)
         slopes = 2 * of_variances
         return (torch.addcmul(along(of_means - slopes * means, self.dim), x, along(slopes, self.dim)),)
 
@@ -121,9 +121,9 @@ class BatchMoments(ByHand):
 class ScaleAndShift(ByHand):
     """`x * scale + shift`, with one of each for each feature."""
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int, batch_dims: tuple[int, ...]) -> None:
         super().__init__()
-        self.dim, self.batch_dim = dim, batch_axis(dim)
+        self.dim, self.batch_dims = dim, batch_dims
 
     def formula(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         x, scale, shift = inputs
@@ -132,8 +132,8 @@ class ScaleAndShift(ByHand):
     def gradients(self, of_results: Sequence[Tensor], inputs: Any, kept: Any, needs: Sequence[bool]) -> Gradients:
         (gradient,), (x, scale, _) = of_results, inputs
         work = gradient * x
-        of_scale = work.sum(self.batch_dim)
-        return torch.mul(gradient, along(scale, self.dim), out=work), of_scale, gradient.sum(self.batch_dim)
+        of_scale = work.sum(self.batch_dims)
+        return torch.mul(gradient, along(scale, self.dim), out=work), of_scale, gradient.sum(self.batch_dims)
 
     def shapes(self, x: Tensor, *others: Any) -> tuple[list[Shape], list[Shape]]:
         return [x.shape], []

@@ -1,7 +1,10 @@
 """Three ways from coefficients `(..., dim)` to matrices `(..., out, in)`, and back. `plans/synthesis.py` chooses."""
 
+import math
 from functools import partial
+from itertools import product
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -11,6 +14,7 @@ from ..plans.synthesis import TilePlan, Way, change_of_basis, sparse_basis
 from ..symmetry.matrices import Array
 from .constants import MakeConstant
 from .grouping import Grouping, cut, join, shape_with, take
+from .lazy import Lazy
 from .row_map import RowMap
 from .sparse import SparseBasis
 
@@ -19,6 +23,9 @@ _LONG_AXIS = 16
 
 _MAX_STORED_INDEX = 2**21
 """A tile with more coefficients adds up its index on each call, since that would take twice their memory."""
+
+_MAX_LOOKED_UP = 2**20
+"""A lookup keeps an index for each entry of the matrix."""
 
 
 class Synthesis:
@@ -59,14 +66,16 @@ class TiledSynthesis(Synthesis):
         out_runs, in_runs = layout.out_side.runs, layout.in_side.runs
         self._rows = Grouping([run.coordinates for run in out_runs], constant)
         self._columns = Grouping([run.coordinates for run in in_runs], constant)
-        self._tiles = [
-            _tile(TilePlan(layout, out_run, in_run), constant, scale)
-            for out_run in range(len(out_runs))
-            for in_run in range(len(in_runs))
-        ]
+        plans = [TilePlan(layout, *runs) for runs in product(range(len(out_runs)), range(len(in_runs)))]
+        self._tiles = [_tile(plan, constant, scale) for plan in plans]
         self._tiles_across = len(in_runs)
+        self._lookup = None
+        if not self._columns.is_sliced and layout.dim and math.prod(layout.shape) <= _MAX_LOOKED_UP:
+            self._lookup = Lazy(_Lookup, plans, layout.shape, constant, scale, shape=layout.shape)
 
     def synthesize(self, coefficients: Tensor) -> Tensor:
+        if self._lookup is not None and isinstance(coefficients, Tensor) and coefficients.dim() == 1:
+            return self._lookup.get()(coefficients)
         by_tile = take(coefficients, self._index(coefficients), -1)
         return self._assemble(cut(by_tile, [tile.dim for tile in self._tiles], -1))
 
@@ -90,6 +99,34 @@ class TiledSynthesis(Synthesis):
         starts = range(0, len(pieces), self._tiles_across)
         bands = [self._columns.merge(pieces[start : start + self._tiles_across]) for start in starts]
         return self._rows.merge(bands, -2)
+
+
+class _Lookup:
+    """Computes each distinct value of a tile once, and lets each entry of the matrix look its own up.
+
+    Where the fields lie scattered, as those of a kernel do, the entries must be moved one by one anyway.
+    """
+
+    def __init__(self, plans: list[TilePlan], shape: tuple[int, int], constant: MakeConstant, scale: float) -> None:
+        self._shape, self._tables, self._sizes = shape, [], []
+        sources, order, count = np.full(shape, -1), [], 0
+        for plan in (plan for plan in plans if len(plan.table)):
+            table, places = plan.distinct_values()
+            sources[np.ix_(plan.rows.ravel(), plan.columns.ravel())] = count + places
+            order.append((plan.out_index[:, None] + plan.in_index).ravel())
+            count += len(plan.rows) * len(plan.columns) * table.shape[1]
+            self._tables.append(constant(table * scale))
+            self._sizes.append(len(order[-1]))
+        self._has_zeros = bool((sources < 0).any())  # Those entries read one more value.
+        self._order = constant(np.concatenate(order))
+        self._sources = constant(np.where(sources < 0, count, sources).ravel())
+
+    def __call__(self, coefficients: Tensor) -> Tensor:
+        by_tile = cut(coefficients.index_select(0, self._order.like(coefficients)), self._sizes, 0)
+        tables = [table.like(coefficients) for table in self._tables]
+        values = join([own.view(-1, table.shape[0]).mm(table).view(-1) for own, table in zip(by_tile, tables)], 0)
+        values = F.pad(values, (0, 1)) if self._has_zeros else values
+        return values.index_select(0, self._sources.like(values)).view(self._shape)
 
 
 class _Tile:
@@ -198,10 +235,11 @@ class IsotypicSynthesis(Synthesis):
 
     def _on_both_sides(self, left: RowMap, matrix: Tensor, right: RowMap) -> Tensor:
         """`left @ matrix @ right.T`, for `(..., out, in)`."""
-        height, width = self._shape
+        height, width = left.shape[1], right.shape[1]
         turned = right(matrix.reshape(-1, width).t().contiguous())  # (in, leading * out)
         turned = left(turned.reshape(-1, height).t().contiguous())  # (out, in * leading)
-        return turned.reshape(height * width, -1).t().contiguous().view(matrix.shape)
+        shape = shape_with(matrix, left.shape[0], right.shape[0], replacing=2)
+        return turned.reshape(left.shape[0] * right.shape[0], -1).t().contiguous().view(shape)
 
 
 _WAYS = {"sparse": SparseSynthesis, "tiled": TiledSynthesis, "isotypic": IsotypicSynthesis}

@@ -9,10 +9,10 @@ from ..functional.norm_gate import NormGate
 from ..functional.packing import Step, by_samples, transposed
 from ..functional.pointwise import Activation, is_odd, pointwise
 from ..symmetry import RepresentationLike
-from .module import EquivModule
+from .along_axis import AlongAxis
 
 
-class EquivActivation(EquivModule):
+class EquivActivation(AlongAxis):
     """`activation(x)` on permutation fields, and `x * sigmoid(weight * mean(x ** 2) + bias)` on the others.
 
     `weight` and `bias` hold one number for each of those other fields. The gate is smooth at zero, does not
@@ -20,8 +20,9 @@ class EquivActivation(EquivModule):
     fields that permute and flip signs.
 
     Args:
-        rep: How input and output `(..., rep.size)` transform.
+        rep: How input and output transform.
         activation: A name such as `"relu"`, `"gelu"` or `"silu"`, or a pointwise module or function.
+        dim: The axis of the features; 1 after a convolution.
 
     Examples:
         >>> import eqlayers as eq
@@ -34,10 +35,11 @@ class EquivActivation(EquivModule):
         rep: RepresentationLike,
         activation: Activation = "relu",
         *,
+        dim: int = -1,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(rep, rep, device, dtype)
+        super().__init__(rep, rep, dim, device, dtype)
         self.activation = pointwise(activation, device, dtype)
         odd = is_odd(self.activation)
         self._gates = [
@@ -62,7 +64,7 @@ class EquivActivation(EquivModule):
         self.check_input(input)
         if not self._gated:
             return self.activation(input)
-        return by_samples(self._on_samples, input, (self.in_rep.size,) * 2, None)
+        return self._on_last_axis(lambda x: by_samples(self._on_samples, x, (self.in_rep.size,) * 2, None), input)
 
     def packed_step(self, chain_input: Tensor) -> Step:
         if self._gated:

@@ -1,5 +1,7 @@
 """Dropout of whole fields."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -8,14 +10,17 @@ from ..functional.packing import Step, transposed
 from ..functional.sparse import SparseBasis
 from ..plans.rows import per_field
 from ..symmetry import RepresentationLike
-from .module import EquivModule
+from .along_axis import AlongAxis
 
 
-class EquivDropout(EquivModule):
+class EquivDropout(AlongAxis):
     """In training, zeroes each field with probability `p` and scales the others by `1 / (1 - p)`.
 
     For a given random state this is exactly equivariant, which dropping single coordinates is not.
     `inplace` is accepted as by torch, but the input is never written to.
+
+    `dim` is the axis of the features. Axes after it are a grid, all of whose points lose the same fields, as with
+    `nn.Dropout2d`. A mask for each point would not move with the grid.
 
     Examples:
         >>> import eqlayers as eq
@@ -28,10 +33,11 @@ class EquivDropout(EquivModule):
         p: float = 0.5,
         inplace: bool = False,
         *,
+        dim: int = -1,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(rep, rep, device, dtype)
+        super().__init__(rep, rep, dim, device, dtype)
         self.p = check_probability(p)
         self._fields = SparseBasis.of(per_field(self.in_rep), self.constant)
 
@@ -39,13 +45,15 @@ class EquivDropout(EquivModule):
         self.check_input(input)
         if not self.training or self.p == 0:
             return input
-        return input * transposed(self._fields.matrix(self._draw(input))).view(input.shape)
+        shape = input.shape[: self._axis % input.dim() + 1]
+        factors = transposed(self._fields.matrix(self._draw(input, math.prod(shape[:-1]))))
+        return input * factors.view(*shape, *[1] * (input.dim() - len(shape)))
 
     def packed_step(self, chain_input: Tensor) -> Step:
         if not self.training or self.p == 0:
             return lambda packed: packed
         # The whole batch is drawn now, so that a random state gives the same result however it is sliced.
-        remaining = self._draw(chain_input)
+        remaining = self._draw(chain_input, math.prod(chain_input.shape[:-1]))
 
         def step(packed: Tensor) -> Tensor:
             nonlocal remaining
@@ -54,14 +62,14 @@ class EquivDropout(EquivModule):
 
         return step
 
-    def _draw(self, x: Tensor) -> Tensor:
-        """The factor of each field, `(fields, batch)`, for a batch `(..., any size)`."""
+    def _draw(self, x: Tensor, batch: int) -> Tensor:
+        """The factor of each field, `(fields, batch)`, on the device of `x` and in its dtype."""
         # Several times as fast on the CPU as `bernoulli_`.
-        uniform = torch.rand(self._fields.dim, x.numel() // x.shape[-1], device=x.device, dtype=torch.float32)
+        uniform = torch.rand(self._fields.dim, batch, device=x.device, dtype=torch.float32)
         return (uniform >= self.p).to(x.dtype) * (1 / (1 - self.p) if self.p < 1 else 0.0)
 
     def extra_repr(self) -> str:
-        return f"{self.in_rep}, p={self.p}"
+        return f"{super().extra_repr()}, p={self.p}"
 
 
 def check_probability(p: float) -> float:

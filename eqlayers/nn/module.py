@@ -6,6 +6,7 @@ from torch import Tensor
 from ..functional.constants import Device, NotFloatingError
 from ..functional.heap import let_heap_grow
 from ..functional.packing import Step
+from ..plans.placement import ROWS, Placement
 from ..symmetry import Representation, RepresentationLike, as_representation
 from ..symmetry.representation import check_same_group
 from ..weights import records
@@ -39,6 +40,9 @@ class EquivModule(Checkpointed):
         >>> eq.assert_equivariant(Shrink(eq.groups.orthogonal(3).standard_representation))
     """
 
+    placements: tuple[Placement, Placement] = (ROWS, ROWS)
+    """Of the input and of the output."""
+
     def __init__(
         self,
         in_rep: RepresentationLike,
@@ -60,17 +64,20 @@ class EquivModule(Checkpointed):
         return (self.in_rep,)
 
     def check_input(self, x: Tensor, rep: Representation | None = None, name: str = "input") -> None:
-        """Refuse all but a floating-point tensor `(..., rep.size)`. By default, `rep` is `in_rep`."""
-        rep = self.in_rep if rep is None else rep
+        """Refuse all but a floating-point tensor with `rep.size` features. By default, `rep` is `in_rep`."""
+        rep, axis = self.in_rep if rep is None else rep, self.placements[0].axis
         if not isinstance(x, Tensor):
             if not isinstance(x, torch.fx.Proxy):
                 raise TypeError(
                     f"{type(self).__name__} expects {name} as a plain torch.Tensor, got {type(x).__name__}."
                 )
-        elif x.dim() == 0 or x.shape[-1] != rep.size:
+        elif not -x.dim() <= axis < x.dim() or x.shape[axis] != rep.size:
+            where = "the last axis" if axis == -1 else f"axis {axis}"
+            is_image = axis == -1 and x.dim() > 2 and x.shape[1] == rep.size
+            hint = " For channels first, use a layer that takes `dim=1`, or a convolution." if is_image else ""
             raise ValueError(
-                f"{type(self).__name__} expects {name} of width {rep.size} on the last axis, for {rep}; "
-                f"got shape {tuple(x.shape)}."
+                f"{type(self).__name__} expects {name} of width {rep.size} on {where}, for {rep}; "
+                f"got shape {tuple(x.shape)}.{hint}"
             )
         elif not x.dtype.is_floating_point:
             raise NotFloatingError(f"{type(self).__name__} expects {name}", x.dtype)

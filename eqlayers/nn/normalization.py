@@ -15,19 +15,19 @@ from ..functional.sparse import SparseBasis
 from ..plans.rows import invariant_vectors, per_field
 from ..symmetry import RepresentationLike
 from ..weights.records import Record
-from .module import EquivModule
+from .along_axis import AlongAxis
 
 
-class Norm(EquivModule):
+class Norm(AlongAxis):
     """Holds `weight`, one scale per field, and `bias`, one shift per invariant vector."""
 
     weight: nn.Parameter | None
     bias: nn.Parameter | None
 
     def __init__(
-        self, rep: RepresentationLike, scale: bool, shift: bool, device: Device, dtype: torch.dtype | None
+        self, rep: RepresentationLike, scale: bool, shift: bool, dim: int, device: Device, dtype: torch.dtype | None
     ) -> None:
-        super().__init__(rep, rep, device, dtype)
+        super().__init__(rep, rep, dim, device, dtype)
         self._fields = SparseBasis.of(per_field(self.in_rep), self.constant)
         self._invariants = SparseBasis.of(invariant_vectors(self.in_rep), self.constant)
         shift = scale and shift and self._invariants.dim > 0
@@ -55,7 +55,7 @@ class EquivLayerNorm(Norm):
 
     Only a permutation field has a mean that the group leaves alone. A lone scalar beside other fields keeps its value,
     which centring would erase. The one scale keeps the ratio of vectors to scalars. On trivial fields this is
-    `nn.LayerNorm`.
+    `nn.LayerNorm`. `dim` is the axis of the features, and each point on the others is normalized on its own.
 
     Examples:
         >>> import eqlayers as eq
@@ -71,8 +71,10 @@ class EquivLayerNorm(Norm):
         bias: bool = True,
         device: Device = None,
         dtype: torch.dtype | None = None,
+        *,
+        dim: int = -1,
     ) -> None:
-        super().__init__(rep, elementwise_affine, bias, device, dtype)
+        super().__init__(rep, elementwise_affine, bias, dim, device, dtype)
         self.eps, self.elementwise_affine = eps, elementwise_affine
         self.is_centred = [field.is_permutation for field in self.in_rep.fields]
         if sum(run.index.size for run in self.in_rep.runs if run.field.is_permutation) == 1 < self.in_rep.size:
@@ -99,10 +101,13 @@ class EquivLayerNorm(Norm):
 
     def forward(self, input: Tensor) -> Tensor:
         self.check_input(input)
+        return self._on_last_axis(self._normalize_rows, input)
+
+    def _normalize_rows(self, x: Tensor) -> Tensor:
         size = self.in_rep.size
         if self._is_torchs:
-            return F.layer_norm(input, (size,), *self._affine(), self.eps)
-        return by_samples(partial(self._normalize, USER, *self._affine()), input, (size, size), None)
+            return F.layer_norm(x, (size,), *self._affine(), self.eps)
+        return by_samples(partial(self._normalize, USER, *self._affine()), x, (size, size), None)
 
     def packed_step(self, chain_input: Tensor) -> Step:
         return partial(self._normalize, PACKED, *self._affine())
@@ -124,6 +129,8 @@ class EquivLayerNorm(Norm):
 class EquivRMSNorm(Norm):
     """`x / sqrt(mean(x ** 2) + eps)`, times one weight per field. On trivial fields this is `nn.RMSNorm`.
 
+    `dim` is the axis of the features.
+
     Examples:
         >>> import eqlayers as eq
         >>> eq.assert_equivariant(eq.EquivRMSNorm(4 * eq.groups.orthogonal(3).standard_representation))
@@ -136,14 +143,16 @@ class EquivRMSNorm(Norm):
         elementwise_affine: bool = True,
         device: Device = None,
         dtype: torch.dtype | None = None,
+        *,
+        dim: int = -1,
     ) -> None:
-        super().__init__(rep, elementwise_affine, False, device, dtype)
+        super().__init__(rep, elementwise_affine, False, dim, device, dtype)
         self.eps, self.elementwise_affine = eps, elementwise_affine
         self._packed_norm = SampleNorm(PACKED, self.in_rep.size, None)
 
     def forward(self, input: Tensor) -> Tensor:
         self.check_input(input)
-        return F.rms_norm(input, (self.in_rep.size,), self._affine()[0], self.eps)
+        return self._on_last_axis(lambda x: F.rms_norm(x, (self.in_rep.size,), self._affine()[0], self.eps), input)
 
     def packed_step(self, chain_input: Tensor) -> Step:
         return partial(self._normalize_packed, self._affine()[0])

@@ -1,5 +1,7 @@
 """Positions of tokens that keep equivariance."""
 
+import warnings
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -11,11 +13,15 @@ from ..symmetry import RepresentationLike
 from ..symmetry.matrices import read_count
 from .module import EquivModule
 
+INITIAL_SIZE = 0.02
+"""The standard deviation of a new position or token, as is usual in transformers."""
+
 
 class EquivPositionalEmbedding(EquivModule):
     """Adds a learned invariant vector for each position to tokens `(..., tokens, rep.size)`.
 
-    With `batch_first=False`, the tokens are on the first axis, as for attention.
+    With `batch_first=False`, the tokens are on the first axis, as for attention. The group must leave them in their
+    order: for the patches of an image, use `EquivGridPositions`.
 
     Examples:
         >>> import eqlayers as eq
@@ -33,6 +39,7 @@ class EquivPositionalEmbedding(EquivModule):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(rep, rep, device, dtype)
+        _warn_of_base_space(self)
         self.max_len, self.batch_first = read_count(max_len, "max_len"), batch_first
         self._invariants = SparseBasis.of(invariant_vectors(self.in_rep), self.constant)
         if not self._invariants.dim:
@@ -41,7 +48,7 @@ class EquivPositionalEmbedding(EquivModule):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        nn.init.normal_(self.weight, std=0.02)
+        nn.init.normal_(self.weight, std=INITIAL_SIZE)
 
     def forward(self, input: Tensor) -> Tensor:
         x = _tokens_before_features(self, input, self.max_len)
@@ -54,7 +61,7 @@ class EquivRotaryEmbedding(EquivModule):
 
     Dot products of rotated tokens `(..., tokens, rep.size)` depend on relative position alone. The k-th of a
     field's n pairs turns by `base ** (-k / n)` per token, and a copy without a partner stays as it is. With
-    `batch_first=False`, the tokens are on the first axis, as for attention.
+    `batch_first=False`, the tokens are on the first axis, as for attention. The group must leave them in their order.
 
     Examples:
         >>> import eqlayers as eq
@@ -71,6 +78,7 @@ class EquivRotaryEmbedding(EquivModule):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(rep, rep, device, dtype)
+        _warn_of_base_space(self)
         self.batch_first = batch_first
         partner, speed = np.arange(self.in_rep.size), np.zeros(self.in_rep.size)
         for _, index in self.in_rep.runs:
@@ -92,6 +100,17 @@ class EquivRotaryEmbedding(EquivModule):
         partners = x.gather(-1, self._partner.like(x).expand_as(x))
         x = torch.addcmul(x * angles.cos().type_as(x), partners, angles.sin().type_as(x))
         return x if self.batch_first else x.movedim(-2, 0)
+
+
+def _warn_of_base_space(module: EquivModule) -> None:
+    space = module.in_rep.symmetry.base_space
+    if space is not None and space != space.size * space.symmetry.trivial_representation:
+        warnings.warn(
+            f"{type(module).__name__} numbers the tokens of a sequence, but this FieldType's group moves a base space. "
+            "If the tokens are points of that space, this breaks the symmetry: use EquivGridPositions. If they are "
+            "not, build the FieldType on `no_base_space`.",
+            stacklevel=3,
+        )
 
 
 def _tokens_before_features(module: EquivModule, x: Tensor, max_len: int | None = None) -> Tensor:

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from .._torch import is_sharded
 from ..basis import GroupHomomorphismBasis, saved
-from ..functional.constants import Device
+from ..functional.constants import Device, MakeConstant
 from ..functional.precision import at_full_precision
+from ..functional.weight_forms import WeightForm
 from ..plans.scale import choose_scale
-from ..symmetry import RepresentationLike
+from ..symmetry import Representation, RepresentationLike
 from ..weights.checkpointed import State
 from ..weights.computed import computed, is_written_back
 from ..weights.gradient_scaling import watch_scale
@@ -25,7 +26,7 @@ from .module import EquivModule
 
 PARAMETER_NAMES = {"coefficients": ("coefficients", "bias_coefficients"), "dense": ("weight", "bias")}
 
-_REPARAMETRIZED = "Pruning and parametrizations of an EquivLinear's weight or bias could break its symmetry."
+_REPARAMETRIZED = "Pruning and parametrizations of an equivariant layer's weight or bias could break its symmetry."
 _NOTABLE_CHANGE = 0.01
 """A loaded weight that its projection changes by less than this may merely have been rounded."""
 
@@ -40,8 +41,11 @@ class StoredMap(EquivModule):
     """Holds the parameters of an affine map, and keeps it equivariant however they are written, loaded or copied.
 
     A subclass writes `forward` from `apply_map(x)` or `operands()`. It gets both storages, a scale, checkpoints,
-    `freeze` and the tools. `in_rep` and `out_rep` are those of the matrix: if `forward` takes something else, as a
-    convolution does, `input_reps` says so. The arguments are those of `EquivLinear`.
+    `freeze` and the tools. The arguments are those of `EquivLinear`, and:
+
+    Args:
+        matrix: Where the map takes something else than `in_rep`, as a kernel does: that representation, and what
+            makes the form of `weight`.
     """
 
     coefficients: nn.Parameter
@@ -58,14 +62,17 @@ class StoredMap(EquivModule):
         gain: float,
         device: Device,
         dtype: torch.dtype | None,
+        matrix: tuple[Representation, Callable[[MakeConstant], WeightForm]] | None = None,
     ) -> None:
         super().__init__(in_rep, out_rep, device, dtype)
-        self.basis = GroupHomomorphismBasis(self.in_rep, self.out_rep, device=device, dtype=dtype)
+        columns = self.in_rep if matrix is None else matrix[0]
+        self.basis = GroupHomomorphismBasis(columns, self.out_rep, device=device, dtype=dtype)
+        self._form = WeightForm(self.basis.layout.shape) if matrix is None else matrix[1](self.constant)
         self._set_scale(choose_scale(self.basis.layout))
         self._writes = PartialWrites()
         self._invariants = self.basis.invariants
         dense = check_storage(storage) == "dense"
-        weight = self.new_parameter(*((self.out_rep.size, self.in_rep.size) if dense else (self.basis.dim,)))
+        weight = self.new_parameter(*(self._form.shape if dense else (self.basis.dim,)))
         offset = self.new_parameter(self.out_rep.size if dense else self._invariants.dim)
         self.store(storage, weight, offset if bias and self._invariants.dim else None)
         self.init, self.gain = init, gain
@@ -76,7 +83,8 @@ class StoredMap(EquivModule):
         """Draw a new weight, and zero the bias."""
         weight, bias = self.stored()
         is_dense = self.storage == "dense"
-        weight.copy_(self.basis.initialize_params(self.init, return_dense=is_dense))
+        drawn = self.basis.initialize_params(self.init, return_dense=is_dense)
+        weight.copy_(self._form.weight(drawn) if is_dense else drawn)
         weight.mul_(self.gain if is_dense else self.gain / self._coefficient_scale)
         if bias is not None:
             bias.zero_()
@@ -125,19 +133,20 @@ class StoredMap(EquivModule):
             return weight, bias, self._coefficient_scale
         if is_sharded(self):
             raise RuntimeError(SHARDED)
-        return self.basis.projection_coefficients(weight), None if bias is None else self._reduce_bias(bias), 1.0
+        coefficients = self.basis.projection_coefficients(self._form.matrix(weight))
+        return coefficients, None if bias is None else self._reduce_bias(bias), 1.0
 
     def _synthesize(self, coefficients: Tensor) -> Tensor:
-        """The matrix of stored coefficients."""
-        return self.basis.forward(coefficients * self._coefficient_scale)
+        """The weight of stored coefficients."""
+        return self._form.weight(self.basis.forward(coefficients * self._coefficient_scale))
 
     def _reduce_weight(self, weight: Tensor) -> Tensor:
-        """The stored coefficients that are nearest to a matrix."""
-        return self.basis.projection_coefficients(weight) / self._coefficient_scale
+        """The stored coefficients that are nearest to a weight."""
+        return self.basis.projection_coefficients(self._form.matrix(weight)) / self._coefficient_scale
 
     @property
     def weight(self) -> Tensor:
-        """The matrix `(out, in)`. A write to it gives the layer the nearest equivariant matrix."""
+        """The matrix `(out, in)`, or the kernel. A write to it gives the layer the nearest equivariant one."""
         if self.storage == "dense":
             return self._dense("weight", self.stored()[0])
         return computed(self.stored()[0], self._synthesize, self._reduce_weight, self._writes, "weight")
@@ -178,15 +187,17 @@ class StoredMap(EquivModule):
     def _reduce_bias(self) -> Callable[[Tensor], Tensor]:
         return partial(at_full_precision, self._invariants.reduce)
 
-    def _projections(self) -> dict[str, Callable[[Tensor], Tensor]]:
+    def _projections(self, of_gradients: bool = False) -> dict[str, Callable[[Tensor], Tensor]]:
         """They hold no reference to the layer, which the hooks on its parameters would keep alive."""
         project_bias = partial(at_full_precision, self._invariants.project)
-        return {"weight": self.basis.orthogonal_projection, "bias": project_bias}
+        form = self._form.adjoint() if of_gradients else self._form
+        return {"weight": partial(project_weight, self.basis, form), "bias": project_bias}
 
     def _nearest_parameters(self, storage: str, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """The parameters of that storage which are nearest to a dense weight and bias."""
         if storage == "dense":
-            return self.basis.orthogonal_projection(weight), None if bias is None else self._projections()["bias"](bias)
+            project = self._projections()
+            return project["weight"](weight), None if bias is None else project["bias"](bias)
         return self._reduce_weight(weight), None if bias is None else self._reduce_bias(bias)
 
     def project_(self) -> None:
@@ -203,7 +214,8 @@ class StoredMap(EquivModule):
         coefficients, bias = self.operands()
         bias = None if bias is None else self._invariants.expand(bias)
         parameters: list[Any] = []
-        for old, value in zip(self.stored(), self._nearest_parameters(storage, self.basis(coefficients), bias)):
+        weight = self._form.weight(self.basis(coefficients))
+        for old, value in zip(self.stored(), self._nearest_parameters(storage, weight, bias)):
             if old is not None and value is not None:
                 retire(old, "`convert_storage` replaced them")
                 converted.setdefault(old, nn.Parameter(value, old.requires_grad))
@@ -236,7 +248,7 @@ class StoredMap(EquivModule):
         if record is None:
             raise RuntimeError(f"{prefix}coefficients need the entry {prefix}{KEY} to become a matrix.")
         coefficients = self._in_own_precision(state.pop(prefix + "coefficients"))
-        weight = saved.saved_matrix(record["basis"], coefficients, record["scale"]).to(coefficients)
+        weight = self._form.weight(saved.saved_matrix(record["basis"], coefficients, record["scale"]).to(coefficients))
         bias = state.pop(prefix + "bias_coefficients", None)
         bias = None if bias is None else self._invariants.expand(self._in_own_precision(bias))
         for name, value in zip(PARAMETER_NAMES[self.storage], self._nearest_parameters(self.storage, weight, bias)):
@@ -246,7 +258,7 @@ class StoredMap(EquivModule):
     @torch.no_grad()
     def _adapt_dense(self, state: State, prefix: str) -> None:
         """Project the entries `weight` and `bias`. What is equivariant already stays as it is to the bit."""
-        shapes = {"weight": (self.out_rep.size, self.in_rep.size), "bias": (self.out_rep.size,)}
+        shapes = {"weight": self._form.shape, "bias": (self.out_rep.size,)}
         to_coefficients = {"weight": self._reduce_weight, "bias": self._reduce_bias}
         has_warned = False
         for name, own_name in zip(PARAMETER_NAMES["dense"], PARAMETER_NAMES[self.storage]):
@@ -288,11 +300,10 @@ class StoredMap(EquivModule):
         watch_scale(self)
         if self._guard is not None:
             self._guard.detach()
-        self._guard = (
-            Guard(self, self._projections(), (self.in_rep, self.out_rep), self._writes)
-            if self.storage == "dense"
-            else None
-        )
+        self._guard = None
+        if self.storage == "dense":
+            projections = self._projections(), self._projections(of_gradients=True)
+            self._guard = Guard(self, *projections, (self.basis.in_rep, self.out_rep), self._writes)
 
     def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
         if self.storage != "dense" and name in PARAMETER_NAMES["dense"]:
@@ -327,6 +338,10 @@ class StoredMap(EquivModule):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._watch()
+
+
+def project_weight(basis: GroupHomomorphismBasis, form: WeightForm, weight: Tensor) -> Tensor:
+    return form.weight(basis.orthogonal_projection(form.matrix(weight)))
 
 
 def _computed_message(name: str) -> str:

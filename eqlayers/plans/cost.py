@@ -10,6 +10,7 @@ import numpy as np
 
 from .blocks import BlockPlan
 from .coefficients import CoefficientLayout
+from .mirrors import MirrorPlan
 from .synthesis import Way, sparse_terms, tile_count
 
 
@@ -46,6 +47,12 @@ PRICES = {
 """The first is fitted on one thread of a server CPU. The others, for an H100 without and with its tensor cores, are
 carried over from a fit to the kernels of 750ae70, and have not been checked against these."""
 
+CONVOLUTION_PRICE = Work(9.8, 3e-3, 0, 6e-4, 2.8e-5)
+"""On the same CPU. Elsewhere, torch's convolution is always used."""
+
+_SHORT_ROW = 16
+"""Starting a row of a sum takes as long as so many more entries."""
+
 _PRODUCT_CALLS = 4
 """A product with a bias, and its three gradients."""
 
@@ -80,6 +87,24 @@ def block_work(plan: BlockPlan, is_packed: bool = False) -> Work:
         features=spectra + (0 if is_packed else sum(layout.shape)),
         multiplications=products + plan.transform_terms,
     )
+
+
+def convolution_work(plan: MirrorPlan, by_mirrors: bool) -> Work:
+    """A convolution through the mirrors, or torch's with the kernel formed first. A sample is a pixel."""
+    if not by_mirrors:
+        entries = plan.taps * plan.inputs.rep.size * plan.outputs.rep.size
+        return Work(calls=10, weights=entries, multiplications=entries)
+    rows, widths = plan.taps * plan.parities, (plan.inputs.width, plan.outputs.width)
+    return Work(
+        calls=40 + 10 * plan.parities * len(plan.shape),
+        weights=3 * rows * widths[0] * widths[1],
+        features=rows * (sum(widths) + _SHORT_ROW),
+        multiplications=rows * widths[0] * widths[1],
+    )
+
+
+def mirror_saving(plan: MirrorPlan) -> Time:
+    return saving(convolution_work(plan, True), convolution_work(plan, False), CONVOLUTION_PRICE)
 
 
 def saving(work: Work, instead_of: Work, price: Work) -> Time:

@@ -97,6 +97,7 @@ class TilePlan:
     Each pair of fields in it has the same number of coefficients, and the same table turns those into its entries.
 
     Attributes:
+        rows: `(out copies, out field size)`: the tile's rows in the matrix. Likewise `columns`.
         table: `(coefficients of a pair, out field size * in field size)`.
         squared_norms: Those of the table's rows, which are orthogonal.
         out_index: `(out copies, coefficients of a pair)`. With `in_index`, likewise, the coefficients of out field
@@ -105,6 +106,7 @@ class TilePlan:
 
     def __init__(self, layout: CoefficientLayout, out_run: int, in_run: int) -> None:
         outputs, inputs = layout.out_side.runs[out_run], layout.in_side.runs[in_run]
+        self.rows, self.columns = outputs.coordinates, inputs.coordinates
         self.shape = (outputs.copies, outputs.field_size, inputs.copies, inputs.field_size)
         tables = [np.zeros((0, outputs.field_size * inputs.field_size))]
         out_index, in_index = ([np.zeros((0, run.copies), dtype=np.int64)] for run in (outputs, inputs))
@@ -122,6 +124,13 @@ class TilePlan:
         self.table = np.concatenate(tables)
         self.squared_norms = np.square(self.table).sum(1)
         self.out_index, self.in_index = np.concatenate(out_index).T, np.concatenate(in_index).T
+
+    def distinct_values(self) -> tuple[Array, Array]:
+        """The table without repeated columns, and where each entry of the tile is among the values of all pairs."""
+        _, firsts, numbers = np.unique(self.table.round(12) + 0.0, axis=1, return_index=True, return_inverse=True)
+        out_copies, out_size, in_copies, in_size = self.shape
+        starts = len(firsts) * np.arange(out_copies * in_copies).reshape(out_copies, 1, in_copies, 1)
+        return self.table[:, firsts], (starts + numbers.reshape(out_size, 1, in_size)).reshape(self.rows.size, -1)
 
 
 def _holder(side: Side, irrep_id: IrrepId, run: int) -> Holder:
@@ -151,4 +160,4 @@ def change_of_basis(side: Side) -> RowPlan:
     pieces = [
         Piece(stacked(run.parts), run.coordinates.T, np.concatenate(own)) for run, own in zip(side.runs, isotypic)
     ]
-    return RowPlan(pieces, (side.size, side.size))
+    return RowPlan(pieces, (side.size, sum(piece.inputs.size for piece in pieces)))

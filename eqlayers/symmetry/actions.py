@@ -22,6 +22,11 @@ def trivial(g: Any) -> Array:
     return np.ones((1, 1))
 
 
+def after(include: Callable[[Any], Any], action: Action, g: Any) -> Array:
+    """The action of a subgroup's element, which `include` takes to the group's."""
+    return action(include(g))
+
+
 def determinant(action: Action, g: Any) -> Array:
     return np.sign(np.linalg.det(action(g))).reshape(1, 1)
 

@@ -31,7 +31,7 @@ from .matrices import (
     read_matrix,
     short_words,
 )
-from .matrix_group import MatrixGroup, NoHomomorphismError, generator_for
+from .matrix_group import MatrixGroup, NoHomomorphismError, generator_for, on_own_blocks
 from .permutations import MAX_POINTS
 from .relations import SLACK
 from .representation import Representation
@@ -291,11 +291,4 @@ def _joined(blocks: Sequence[Array | None]) -> Array | None:
 def product_generators(factors: Sequence[MatrixGroup]) -> Array:
     """Each factor's generators in turn, on its own block of coordinates."""
     check_generators(sum(len(group.generators) for group in factors), sum(group.degree for group in factors))
-    identities = [np.eye(group.degree) for group in factors]
-    return np.stack(
-        [
-            block_diag(*identities[:k], g, *identities[k + 1 :])
-            for k, group in enumerate(factors)
-            for g in group.generators
-        ]
-    )
+    return np.stack(on_own_blocks(factors, [group.generators for group in factors]))

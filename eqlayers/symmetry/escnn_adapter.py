@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from importlib import import_module
 from itertools import product
@@ -61,6 +61,23 @@ class EscnnGroup(Group):
     @cached_property
     def probes(self) -> list[Any]:
         return self.generators + self._mixed if self.is_finite else self._mixed
+
+    @property
+    def finite_generators(self) -> list[Any]:
+        return _finite_generators(self.public)
+
+    def inclusion(self, subgroup: Any) -> tuple[Group, Callable[[Any], Any]]:
+        try:
+            smaller = EscnnGroup(self._catalogue.subgroup(subgroup)[0])
+        except (AssertionError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"{subgroup!r} is not the id of a subgroup of {self}. Give the id that escnn's `Group.subgroup` takes."
+            ) from error
+        include = partial(_included, self, subgroup)
+        if self.base_space is not None:
+            moves = [partial(actions.after, include, field) for field in self.base_space.fields]
+            smaller.base_space = self.base_space.pulled_back(EscnnGroup(smaller.public), moves)
+        return smaller, include
 
     def element(self, g: Any) -> Any:
         if getattr(g, "group", None) != self.public:
@@ -126,6 +143,8 @@ def from_escnn(rep: Any, symmetry: EscnnGroup | None = None) -> Representation:
     """An escnn `Representation` or `FieldType`, with the blocks of its big matrices recovered."""
     if hasattr(rep, "representations"):
         symmetry = EscnnGroup(rep.fibergroup)
+        if rep.gspace.dimensionality:
+            symmetry.base_space = from_escnn(rep.gspace.basespace_action)
         distinct = {id(summand): summand for summand in rep.representations}
         converted = {key: from_escnn(summand, symmetry) for key, summand in distinct.items()}
         return concatenate([converted[id(summand)] for summand in rep.representations])
@@ -169,6 +188,19 @@ def _field(symmetry: EscnnGroup, block: Array, columns: Sequence[tuple[Irrep, Ar
 
 def _given(parts: Sequence[Part], field: Field) -> Sequence[Part]:
     return parts
+
+
+def _included(symmetry: EscnnGroup, subgroup_id: Any, g: Any) -> Any:
+    return symmetry.public.subgroup(subgroup_id)[1](g)
+
+
+def _finite_generators(group: Any) -> list[Any]:
+    if not group.continuous:
+        return group.generators or [group.identity]
+    if hasattr(group, "G1"):
+        firsts, seconds = _finite_generators(group.G1), _finite_generators(group.G2)
+        return [*map(group.inclusion1, firsts), *map(group.inclusion2, seconds)]
+    return list(group.grid(type="cube") if type(group).__name__ in ("SO3", "O3") else group.grid(type="regular", N=4))
 
 
 def _frequency(irrep_id: Any) -> int:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
+from itertools import permutations, product
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.linalg import block_diag
 
 from . import actions
 from .blocks import Relabellings, distinct_blocks
@@ -161,6 +163,22 @@ class MatrixGroup(Group):
             return False
         return self._is_close(nearest, matrix)
 
+    @cached_property
+    def finite_generators(self) -> list[Array]:
+        if self.is_finite:
+            return list(self.generators)
+        if self.factors:
+            return on_own_blocks(self.factors, [group.finite_generators for group in self.factors])
+        if self.degree > 3:
+            return []
+        identity, signs = np.eye(self.degree), list(product([1, -1], repeat=self.degree))
+        turns = [identity[list(order)] * sign for order in permutations(range(self.degree)) for sign in signs]
+        return [turn for turn in turns if turn in self]
+
+    def inclusion(self, subgroup: Group) -> tuple[Group, actions.Action]:
+        self.check_subgroup(subgroup)
+        return subgroup, actions.standard
+
     def check_subgroup(self, subgroup: Group) -> None:
         if not isinstance(subgroup, MatrixGroup):
             raise TypeError(f"Expected a group from eqlayers.groups, got {type(subgroup).__name__}.")
@@ -188,6 +206,12 @@ class MatrixGroup(Group):
 
     def __hash__(self) -> int:
         return hash((self.degree, len(self.generators)))
+
+
+def on_own_blocks(factors: Sequence[MatrixGroup], elements: Sequence[Sequence[Array]]) -> list[Array]:
+    """Some elements of each factor in turn, as elements of the product."""
+    identities = [np.eye(group.degree) for group in factors]
+    return [block_diag(*identities[:k], g, *identities[k + 1 :]) for k, own in enumerate(elements) for g in own]
 
 
 def generator_for(rng: np.random.Generator | int | None) -> np.random.Generator:

@@ -7,7 +7,7 @@ hands out representations and each of those asks its group for more, so the two 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial, reduce
 from itertools import product
 from typing import Any, NamedTuple
@@ -39,6 +39,8 @@ class Group(FieldGroup):
 
     name: str
     is_finite = False
+    base_space: Representation | None = None
+    """How the group moves a position, where an escnn `FieldType` has said so. Equality ignores it."""
 
     @abstractmethod
     def element(self, g: Any) -> Any:
@@ -47,6 +49,11 @@ class Group(FieldGroup):
     @abstractmethod
     def has_order_at_most(self, limit: int) -> bool:
         """Whether the group has at most `limit` elements, and is held in a form that can permute them."""
+
+    @property
+    @abstractmethod
+    def finite_generators(self) -> list[Any]:
+        """The generators of a finite group. For an infinite one, those of its known turns by right angles."""
 
     @property
     def public(self) -> Any:
@@ -72,8 +79,9 @@ class Group(FieldGroup):
             raise TypeError(f"Expected a representation of {self}, got {type(rep).__name__}.")
         return rep
 
-    def check_subgroup(self, subgroup: Group) -> None:
-        raise ValueError(f"Restrict representations of {self} with escnn's own `restrict`, then pass them in.")
+    @abstractmethod
+    def inclusion(self, subgroup: Any) -> tuple[Group, Callable[[Any], Any]]:
+        """A user's subgroup, checked, and the function from its elements to those of this group."""
 
     def _not_finite(self, what: str) -> ValueError:
         return ValueError(
@@ -125,6 +133,8 @@ class Representation:
         alike: dict[object, tuple[Field, list[Array]]] = {}
         for field in sorted(merged, key=lambda field: min(index[:, 0].min() for index in merged[field])):
             key, order = field.labelling if len(merged) > 1 and field.is_permutation else (field, None)
+            if order is not None and len(order) < field.size:  # A product with a field of size 2 may hold two orbits.
+                key, order = field, None
             first, indices = alike.setdefault(key, (field, []))
             relabel = slice(None) if first is field or order is None else order[np.argsort(first.labelling[1])]
             indices.append(np.concatenate(merged[field])[:, relabel])
@@ -283,16 +293,16 @@ class Representation:
             raise ValueError(f"The square of {self} has size {size}, and the limit is {MAX_FIELD_SIZE}. Use `tensor`.")
         return self.of_action(self.symmetry, partial(actions.on_square, self._matrix, sign), self.fields)
 
-    def restrict(self, subgroup: Group) -> Representation:
-        """The same action, as a representation of a subgroup."""
-        self.symmetry.check_subgroup(subgroup)
-        return self.pulled_back(subgroup, self.fields)
+    def restrict(self, subgroup: Any) -> Representation:
+        """The same action, as a representation of a subgroup. That of an escnn group is named by escnn's id."""
+        smaller, include = self.symmetry.inclusion(subgroup)
+        return self.pulled_back(smaller, [partial(actions.after, include, field) for field in self.fields])
 
     def pulled_back(self, symmetry: Group, field_actions: Sequence[actions.Action]) -> Representation:
         """The representation of another group that acts on each run by the given action."""
         runs = []
         for run, action in zip(self.runs, field_actions):
-            for field, index in self.of_action(symmetry, action).runs:
+            for field, index in self.of_action(symmetry, action, [run.field]).runs:
                 runs.append((field, run.index[:, index].reshape(-1, field.size)))
         return Representation(symmetry, runs)
 

@@ -52,6 +52,8 @@ class Deviation:
 
     def error(self, actual: Array, expected: Array) -> float:
         """The larger of the whole output's relative error and the worst field's error on its own scale."""
+        if actual.shape != expected.shape:  # An oblong grid that was not turned.
+            return np.inf
         difference = actual - expected
         whole = np.linalg.norm(difference) / np.max([np.linalg.norm(expected), np.linalg.norm(actual), 1e-300])
         excess = (self._sizes(difference) - self._rounding).clip(0)

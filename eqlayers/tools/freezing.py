@@ -17,9 +17,12 @@ from .._torch import BatchNormBase, has_hooks, traceable_assert
 from ..basis import GroupHomomorphismBasis
 from ..functional import attention, carried
 from ..nn.attention import EquivMultiheadAttention
+from ..nn.convolution import ForwardConvolution
+from ..nn.convolution_base import Convolution, settings_of
 from ..nn.linear import EquivLinear
 from ..nn.module import EquivModule
 from ..nn.stored_map import StoredMap
+from ..nn.transposed_convolution import TransposedConvolution
 from ..symmetry import Representation
 from .frozen_product import FrozenProduct
 
@@ -89,8 +92,12 @@ class _Freezer:
         linear = self._linears.get(module) if isinstance(module, EquivLinear) else None
         if linear is not None and linear.is_plain:
             result: nn.Module = linear.as_torch()
+        elif (convolution := self._plain_convolution(module)) is not None:
+            result = convolution
         else:
-            result = self._trace(module, f"Frozen{type(module).__name__}", len(module.input_reps))
+            # A traced `output_size` would have no value.
+            function = (lambda input: module(input)) if isinstance(module, Convolution) else module
+            result = self._trace(function, f"Frozen{type(module).__name__}", len(module.input_reps))
             if isinstance(inner := getattr(module, "self_attn", None), EquivMultiheadAttention):
                 # All that nn.TransformerEncoder and nn.TransformerDecoder ask of a layer.
                 stand_in = {"self_attn": SimpleNamespace(batch_first=inner.batch_first)}
@@ -101,12 +108,23 @@ class _Freezer:
             self._expose(module, result, is_inner)
         return result
 
+    def _plain_convolution(self, module: EquivModule) -> nn.Module | None:
+        """torch's own, unless it would lose a hook, a subclass's code or the check of the grid's size."""
+        if not isinstance(module, Convolution) or has_hooks(module):
+            return None
+        is_stock = type(module).forward in (ForwardConvolution.forward, TransposedConvolution.forward)
+        if not is_stock or (module.window.strict_axes and not module.transposed):
+            return None
+        weight, bias = (None if tensor is None else self._keep(tensor) for tensor in module.kernel_and_bias())
+        sizes = module.in_channels, module.out_channels
+        return _holding(module.counterpart(*sizes, **settings_of(module), device="meta"), weight, bias)
+
     def _expose(self, module: EquivModule, result: nn.Module, is_inner: bool) -> None:
         """Give a frozen layer the settings, tensors and submodules of the live one."""
         for name, value in vars(module).items():
             if isinstance(value, int | float | str) and not name.startswith("_"):
                 setattr(result, name, value)
-        vars(result).update(_sizes(module))
+        vars(result).update(_sizes(module), **(settings_of(module) if isinstance(module, Convolution) else {}))
         tensors: dict[str, Tensor | None] = dict(chain(module._parameters.items(), module.named_buffers(recurse=False)))
         if isinstance(module, StoredMap):
             computed: Any = self._linears[module] if isinstance(module, EquivLinear) else module
@@ -186,11 +204,14 @@ class _Linear:
 
     def as_torch(self) -> nn.Linear:
         outputs, inputs = self.weight.shape
-        linear = nn.Linear(inputs, outputs, bias=self.bias is not None, device="meta")
-        linear.weight = nn.Parameter(self.weight, requires_grad=False)
-        if self.bias is not None:
-            linear.bias = nn.Parameter(self.bias, requires_grad=False)
-        return linear
+        return _holding(nn.Linear(inputs, outputs, device="meta"), self.weight, self.bias)
+
+
+def _holding(layer: Any, weight: Tensor | None, bias: Tensor | None) -> Any:
+    """A layer of torch's, with these tensors as its parameters."""
+    for name, tensor in (("weight", weight), ("bias", bias)):
+        setattr(layer, name, None if tensor is None else nn.Parameter(tensor, requires_grad=False))
+    return layer
 
 
 def _apply(weight: Tensor, bias: Tensor | None, /, input: Tensor) -> Tensor:

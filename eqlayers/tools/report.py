@@ -1,6 +1,9 @@
 """Find the layer that breaks the symmetry."""
 
 import inspect
+import math
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,8 +11,11 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from ..basis import GroupHomomorphismBasis
-from ..symmetry import Representation
-from .checks import Known, Reps, as_known, declared, fresh, measure, resolve, undisturbed
+from ..symmetry import Representation, RepresentationLike
+from .checks import measure
+from .declarations import Reps, Scene, as_known, declared, declared_placement
+from .signals import Signal
+from .trials import Trial, fresh, plan_trial, undisturbed
 
 
 class Row(NamedTuple):
@@ -57,6 +63,8 @@ def equivariance_report(
     *,
     inputs: Any = None,
     tolerance: float | None = None,
+    grid: RepresentationLike | None = None,
+    axes: str = "image",
 ) -> EquivarianceReport:
     """The equivariance error of each submodule, on the inputs that it gets inside the model.
 
@@ -70,25 +78,29 @@ def equivariance_report(
         >>> eq.equivariance_report(model).first_broken
         '1'
     """
-    ins, outs, arguments = resolve(model, in_rep, out_rep, inputs)
-    calls = _record_calls(model, arguments)
+    whole = plan_trial(model, in_rep, out_rep, inputs, grid, axes)
+    calls, scene = _record_calls(model, whole.arguments), whole.scene
     # How each tensor transforms, by its identity: as its producer says or, failing that, its consumer.
-    known: dict[int, Representation | None] = {}
-    for call in calls:
-        known.update(zip(map(id, call.given), as_known(declared(call.module)[0]) if _declares(call) else ()))
-    known.update(zip(map(id, calls[-1].given), ins))
-    known[id(calls[-1].output)] = outs[0]
+    known: dict[int, Signal] = {}
+    for call in filter(_declares, calls):
+        said = declared_placement(call.module, 0)
+        for x, rep in zip(call.given, as_known(declared(call.module)[0])):
+            known[id(x)] = scene.locate(x, rep, said)
+    known.update(zip(map(id, calls[-1].given), whole.ins))
+    known[id(calls[-1].output)] = scene.locate(calls[-1].output, whole.outs[0], whole.out_placement)
     rows = []
     for call in calls:
-        call_ins, call_outs = (
-            (ins, outs) if call.module is model else _representations(call, known, _enclosing(model, call.name))
-        )
-        known[id(call.output)] = call_outs[0]
-        error, is_broken = None, False
-        if call_ins and call_ins[0] is not None and call_outs[0] is not None:
-            error, default, _ = measure(call.module, call_ins, call_outs, call.copies, **call.keywords)
-            is_broken = not error <= (default if tolerance is None else tolerance)
-        rows.append(Row(call.name, type(call.module).__name__, error, is_broken))
+        trial = whole._replace(arguments=call.copies)
+        if call.module is not model:
+            ins = _input_signals(call, known, _enclosing(model, call.name), scene)
+            known[id(call.output)] = output = _output_signal(call, known, ins, scene)
+            outs = as_known(declared(call.module)[1]) if _declares(call) else (output.rep,)
+            trial = Trial(call.copies, ins, outs, output.placement, scene)
+        error, is_broken = math.nan, False
+        if trial.ins and trial.ins[0].rep is not None and trial.outs[0] is not None:
+            error, default, _ = measure(call.module, trial, **call.keywords)
+            is_broken = error > (default if tolerance is None else tolerance)
+        rows.append(Row(call.name, type(call.module).__name__, None if math.isnan(error) else error, is_broken))
     return EquivarianceReport(rows)
 
 
@@ -102,19 +114,27 @@ def _declares(call: _Call) -> bool:
     return hasattr(call.module, "in_rep") and declared(call.module)[0] is not None
 
 
-def _representations(
-    call: _Call, known: dict[int, Representation | None], around: Representation | None
-) -> tuple[Known, Known]:
-    ins = tuple(known.get(id(x)) if isinstance(x, Tensor) else None for x in call.given)
-    if ins[:1] == (None,) and around and getattr(call.given[0], "shape", ())[-1:] == (around.size,):
-        ins = (around, *ins[1:])  # Such as the sum in a residual connection.
+def _input_signals(call: _Call, known: dict[int, Signal], around: Representation | None, scene: Scene) -> list[Signal]:
+    ins = [known.get(id(x), Signal(None)) if isinstance(x, Tensor) else Signal(None) for x in call.given]
+    if ins and ins[0].rep is None:  # Such as the sum in a residual connection.
+        with suppress(ValueError):
+            ins[0] = scene.locate(call.given[0], around, None)
+    return ins
+
+
+def _output_signal(call: _Call, known: dict[int, Signal], ins: list[Signal], scene: Scene) -> Signal:
+    """A module that does not say is taken to keep the representation, if it keeps the width."""
     if _declares(call):
-        return ins, as_known(declared(call.module)[1])
-    keeps_width = isinstance(call.output, Tensor) and ins and ins[0] and call.output.shape[-1:] == (ins[0].size,)
-    return ins, (known.get(id(call.output)) or (ins[0] if keeps_width else None),)
+        return scene.locate(call.output, as_known(declared(call.module)[1])[0], declared_placement(call.module, 1))
+    if (own := known.get(id(call.output))) and own.rep is not None:
+        return own
+    with suppress(ValueError):
+        if ins and ins[0].rep is not None:
+            return scene.locate(call.output, ins[0].rep, ins[0].placement)
+    return Signal(None)
 
 
-def _record_calls(model: nn.Module, arguments: tuple[Any, ...]) -> list[_Call]:
+def _record_calls(model: nn.Module, arguments: Sequence[Any]) -> list[_Call]:
     calls: list[_Call] = []
     started: list[tuple[Any, ...]] = []
 

@@ -126,15 +126,15 @@ def _call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if func in _FREEZERS and args[0].is_whole:
         args[0].source.coefficients.requires_grad_(*args[1:], **kwargs)
         return args[0] if func is Tensor.requires_grad_ else None
-    versions = list(map(version, operands))
+    versions, were_tracked = list(map(version, operands)), [operand.requires_grad for operand in operands]
     if func == Tensor.data.__set__:  # type: ignore[attr-defined]
         func = _overwrite
     elif func == Tensor.data.__get__:  # type: ignore[attr-defined]
         func = Tensor.detach  # The same values, with a count of writes in inference mode too.
     result = func(*args, **kwargs)
-    for operand, before in zip(operands, versions):
+    for operand, before, was_tracked in zip(operands, versions, were_tracked):
         if version(operand) != before:
-            if operand.requires_grad and torch.is_grad_enabled() and func is not _overwrite and _is_tracked(func):
+            if was_tracked and torch.is_grad_enabled() and func is not _overwrite and _is_tracked(func):
                 raise RuntimeError(
                     "A layer's weight or bias was changed in place while gradients were being recorded. To change "
                     "the layer, write under `torch.no_grad()`. To leave it as it is, work on a `clone()`."

@@ -42,17 +42,25 @@ def distance_moved(value: Tensor, projected: Tensor) -> float:
 
 
 class Guard:
-    """Watches the named parameters of one module, which makes a new guard whenever they may have been replaced."""
+    """Watches the named parameters of one module, which makes a new guard whenever they may have been replaced.
+
+    `of_gradients` are the transposes of the `projections`. They differ only for smooth kernels.
+    """
 
     def __init__(
-        self, module: nn.Module, projections: dict[str, Projection], symmetry: object, writes: PartialWrites
+        self,
+        module: nn.Module,
+        projections: dict[str, Projection],
+        of_gradients: dict[str, Projection],
+        symmetry: object,
+        writes: PartialWrites,
     ) -> None:
         self.symmetry, self._writes = symmetry, writes
         self._parameters = module._parameters
         self._projections = projections
         self._versions: dict[str, object] = {}
         self._handles: list[RemovableHandle] = []
-        for name, projection in projections.items():
+        for name, projection in of_gradients.items():
             parameter = self._parameters.get(name)
             if type(parameter) is nn.Parameter and not parameter.is_inference():
                 trainable = parameter.requires_grad  # A frozen parameter takes no hook, but may thaw later.

@@ -10,7 +10,7 @@ from lightning.fabric.utilities import move_data_to_device
 from torch import Tensor, nn
 
 import eqlayers as eq
-from eqlayers.tools.checks import Reps, declared
+from eqlayers.tools.declarations import Reps, declared
 
 from ..options import require_count
 from .signals import OVERALL, SignalProbe
@@ -53,7 +53,8 @@ class EquivarianceMonitor(_Monitor):
     Args:
         module: The dotted name of the submodule to check. If neither it nor `in_rep` says how it transforms,
             each of its outermost submodules that does is checked on its own.
-        in_rep, out_rep, inputs: As for `eq.equivariance_error`. The inputs get the trainer's device and precision.
+        in_rep, out_rep, inputs, grid, axes: As for `eq.equivariance_error`. The inputs get the trainer's device and
+            precision.
 
     Attributes:
         history: One row per measurement: `step` and the logged values.
@@ -71,9 +72,12 @@ class EquivarianceMonitor(_Monitor):
         in_rep: Reps = None,
         out_rep: Reps = None,
         inputs: Any = None,
+        grid: Any = None,
+        axes: str = "image",
     ) -> None:
         super().__init__(every_n_steps, module)
         self.in_rep, self.out_rep, self.inputs = in_rep, out_rep, inputs
+        self.grid, self.axes = grid, axes
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._check(trainer, pl_module)
@@ -96,8 +100,9 @@ class EquivarianceMonitor(_Monitor):
                 "Pass in_rep and out_rep to EquivarianceMonitor."
             )
         inputs = move_data_to_device(pl_module.trainer.precision_plugin.convert_input(self.inputs), pl_module.device)
+        options = {"inputs": inputs, "grid": self.grid, "axes": self.axes}
         return {
-            f"equivariance_error/{name}".rstrip("/"): eq.equivariance_error(m, self.in_rep, self.out_rep, inputs=inputs)
+            f"equivariance_error/{name}".rstrip("/"): eq.equivariance_error(m, self.in_rep, self.out_rep, **options)
             for name, m in checked.items()
         }
 
@@ -109,10 +114,10 @@ class EquivarianceMonitor(_Monitor):
 
 
 class SignalMonitor(_Monitor):
-    """Logs the second moment of each linear layer's output, and of the loss's gradient with respect to it.
+    """Logs the second moment of each linear layer's or convolution's output, and of the loss's gradient there.
 
     It reads the training's own passes, at the first optimizer step and then every so many. The keys are
-    `forward/LAYER` and `gradient/LAYER`, and for an `EquivLinear` also `forward/LAYER/IRREP` and
+    `forward/LAYER` and `gradient/LAYER`, and for an equivariant layer also `forward/LAYER/IRREP` and
     `gradient/LAYER/IRREP`. The values are those of the step's whole batch, however it is divided among
     processes and accumulated batches, and free of mixed precision's loss scale.
 

@@ -10,11 +10,14 @@ import torch
 from torch import Tensor, nn
 
 import eqlayers as eq
+from eqlayers.nn.convolution_base import Convolution
 
 from ..irrep_names import irrep_names
 
 DIRECTIONS = ("forward", "gradient")
 OVERALL = "all"
+_EQUIVARIANT = (eq.EquivLinear, Convolution)
+_PLAIN = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
 
 class Moment(NamedTuple):
@@ -27,7 +30,7 @@ class Moment(NamedTuple):
 
 
 class SignalProbe:
-    """Sums the squares that pass the model's `EquivLinear` and `nn.Linear` layers while it is `attached`.
+    """Sums the squares that pass the model's linear layers and convolutions, ours or torch's, while it is `attached`.
 
     Attributes:
         totals: `(rows, 2)`, a sum of squares and a count. Its shape follows from the model alone, so the
@@ -36,10 +39,10 @@ class SignalProbe:
     """
 
     def __init__(self, model: nn.Module) -> None:
-        self._layers = {name: m for name, m in model.named_modules() if isinstance(m, eq.EquivLinear | nn.Linear)}
+        self._layers = {name: m for name, m in model.named_modules() if isinstance(m, _EQUIVARIANT + _PLAIN)}
         if not self._layers:
-            raise ValueError(f"{type(model).__name__} has no EquivLinear or nn.Linear layer, so nothing to measure.")
-        self._reps = {name: m.out_rep for name, m in self._layers.items() if isinstance(m, eq.EquivLinear)}
+            raise ValueError(f"{type(model).__name__} has no linear layer or convolution, so nothing to measure.")
+        self._reps = {name: m.out_rep for name, m in self._layers.items() if isinstance(m, _EQUIVARIANT)}
         self._names = irrep_names(*self._reps.values())
         keys = list(product(self._layers, DIRECTIONS, [OVERALL, *self._names.values()]))
         self._rows = {key: row for row, key in enumerate(keys)}
@@ -72,6 +75,8 @@ class SignalProbe:
 
     def _add(self, name: str, direction: str, scale: float, signal: Tensor) -> None:
         x = signal.detach().cpu().double() / scale
+        if isinstance(layer := self._layers[name], Convolution):
+            x = x.movedim(layer.placements[1].axis, -1)
         pieces = [(OVERALL, x)]
         for field, index in self._reps[name].runs if name in self._reps else ():
             fields = x[..., torch.tensor(index, device="cpu")]

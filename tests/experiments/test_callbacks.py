@@ -161,7 +161,7 @@ def test_bad_input():
         train(Project(nn.Linear(6, 6)), EquivarianceMonitor())
     with pytest.raises(ValueError, match=r"'nett' is not a submodule.*\['net'\]"):
         train(Project(), EquivarianceMonitor(module="nett"))
-    with pytest.raises(ValueError, match="PReLU has no EquivLinear"):
+    with pytest.raises(ValueError, match="PReLU has no linear layer"):
         train(Project(nn.PReLU()), SignalMonitor(module="net"))
 
 

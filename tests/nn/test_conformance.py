@@ -15,7 +15,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.optim.swa_utils import AveragedModel
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
-from zoo import MODULES, build, first, force_path, group, inputs_for, layer_rep, randomize, relative
+from zoo import MODULES, build, first, force_path, group, inputs_for, is_on_rows, layer_rep, randomize, relative
 
 import eqlayers as eq
 from eqlayers.nn.chain import is_stock
@@ -210,13 +210,13 @@ def test_meta_device(module, case, rep, assign):
 
 def test_any_leading_dimensions_and_strides(module, path):
     inputs = inputs_for(module, 2, 3, 4)
-    expected = output(module, inputs)
+    expected, one = output(module, inputs), (1, 2) if is_on_rows(module) else 1
     assert expected.is_contiguous()
-    assert_close(output(module, [x[1, 2] for x in inputs]), expected[1, 2], rtol=1e-4, atol=1e-4)
+    assert_close(output(module, [x[one] for x in inputs]), expected[one], rtol=1e-4, atol=1e-4)
     assert_close(output(module, [x.mT.contiguous().mT for x in inputs]), expected, rtol=1e-4, atol=1e-4)
     for training in (False, True):
         empty = output(module.train(training), [x[:0].requires_grad_() for x in inputs])
-        assert empty.shape == (0, 3, 4, module.out_rep.size)
+        assert empty.shape == (0, *expected.shape[1:])
         empty.sum().backward()
 
 
@@ -231,7 +231,7 @@ def test_edited_weights_are_never_stale(module, case, rep):
 
 def test_a_wrong_width_names_both_widths_and_the_representation(module):
     with pytest.raises(ValueError) as caught:
-        module(*[torch.zeros(2, 3, 101)] * len(module.input_reps))
+        module(*[torch.zeros(2, 101, 101, 101, 101, device="meta")] * len(module.input_reps))
     assert all(str(part) in str(caught.value) for part in (101, module.in_rep.size, module.in_rep))
 
 
@@ -240,7 +240,7 @@ def test_input_that_is_not_real_floating_point_is_refused(module, dtype):
     inputs = [x.to(dtype) for x in inputs_for(module, 3, 5)]
     with pytest.raises(TypeError, match=f"floating-point dtype, got {dtype}"):
         module(*inputs)
-    with pytest.raises((AssertionError, RuntimeError), match="dtype"):
+    with pytest.raises((AssertionError, RuntimeError), match=r"type|not implemented"):
         eq.freeze(module)(*inputs)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from zoo import LAYER_REPS, MODULES, build, first, inputs_for, layer_rep, randomize, relative, stored_error
+from zoo import LAYER_REPS, MODULES, build, first, inputs_for, is_on_rows, layer_rep, randomize, relative, stored_error
 
 import eqlayers as eq
 
@@ -16,8 +16,11 @@ def error_by_hand(module, dtype):
     return relative(outputs[1], outputs[0] @ torch.tensor(module.out_rep(g), dtype=dtype).T)
 
 
+ON_ROWS = [case for case in MODULES if is_on_rows(build(case, layer_rep("regular"))) and case != "EquivRestriction"]
+
+
 @pytest.mark.parametrize("rep", LAYER_REPS)
-@pytest.mark.parametrize("case", MODULES)
+@pytest.mark.parametrize("case", ON_ROWS)
 def test_equivariant_with_random_parameters_and_after_training(case, rep, path):
     module = randomize(build(case, layer_rep(rep)))
     if parameters := list(module.parameters()):
@@ -32,6 +35,15 @@ def test_equivariant_with_random_parameters_and_after_training(case, rep, path):
         module.to(dtype)
         for training in (True, False):
             assert error_by_hand(module.train(training), dtype) < tolerance
+
+
+@pytest.mark.parametrize("rep", ["regular", "mixed", "O3", "escnn-O2"])
+@pytest.mark.parametrize("case", [case for case in MODULES if case not in ON_ROWS])
+def test_layers_on_grids_are_equivariant(case, rep, path):
+    """The tests in `tests/grids` move the images themselves, and hold the checker to that."""
+    module = randomize(build(case, layer_rep(rep)))
+    for dtype, tolerance in ((torch.float32, 1e-5), (torch.float64, 1e-12)):
+        eq.assert_equivariant(module.to(dtype), inputs=inputs_for(module, 3, 5, dtype=dtype), tolerance=tolerance)
 
 
 def test_the_suites_cover_every_public_module():

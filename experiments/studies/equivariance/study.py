@@ -45,7 +45,8 @@ def run_study(
     for depth in depths or ():
         require_count("study.depths", depth)
     configs, task, makers = seeded(cfg, seeds), make_task(cfg), Models(cfg)
-    names, reps = [*storages, "plain"], {"in_rep": task.in_rep, "out_rep": task.out_rep}
+    names = [*storages, "plain"]
+    reps: dict[str, Any] = {"in_rep": task.in_rep, "out_rep": task.out_rep}
     fields = [task.in_rep, *map(_standard_representation, groups or ())]
 
     rows: dict[str, list[dict[str, Any]]] = {"layers": [], "depth": [], "training": []}

@@ -1,0 +1,128 @@
+"""The arguments that the checker calls a model with, and how it does so without leaving a trace."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..nn.module import EquivModule
+from ..nn.patches import EquivGridPositions, EquivPatchEmbedding
+from ..nn.positions import EquivPositionalEmbedding
+from ..plans.placement import ROWS, Placement
+from ..symmetry import Representation, RepresentationLike
+from ..symmetry.grids import Grid
+from .declarations import Known, Reps, Scene, as_known, declared, declared_placement, modules_of
+from .signals import Signal
+
+_SAMPLES, _IMAGES = 16, 2
+_SIDES = {1: range(16, 130), 2: range(16, 66), 3: range(8, 34)}
+"""The sizes that are tried in turn for a grid of so many axes, until the model takes one."""
+
+
+class Trial(NamedTuple):
+    """A call to test."""
+
+    arguments: Sequence[Any]
+    ins: Sequence[Signal]
+    """One for each argument."""
+    outs: Known
+    out_placement: Placement | None
+    scene: Scene
+
+
+def plan_trial(
+    module: Any, in_rep: Reps, out_rep: Reps, inputs: Any, grid: RepresentationLike | None, axes: str
+) -> Trial:
+    """From the arguments of `equivariance_error`."""
+    own_in, own_out = declared(module)
+    if (in_rep is None and own_in is None) or (out_rep is None and own_out is None):
+        raise ValueError(f"{type(module).__name__} does not say how it transforms. Pass in_rep and out_rep.")
+    ins = as_known(own_in if in_rep is None else in_rep)
+    outs = as_known(own_out if out_rep is None else out_rep)
+    if len(ins) == 1 and own_in is not None:  # One representation serves query, key and value alike.
+        own = as_known(own_in)
+        ins = tuple(ins[0] if rep == own[0] else rep for rep in own)
+    inputs = (inputs,) * len(ins) if isinstance(inputs, Tensor) else inputs
+    said = declared_placement(module, 0)
+    if grid is None and said is None and inputs and not Scene(module, None).placements:
+        grid = _base_space(ins[0], inputs[0])
+    action = None if grid is None else Grid.of([rep for rep in ins if rep is not None], None, grid, axes)
+    scene = Scene(module, action)
+    if inputs is None:
+        inputs = _random_inputs(module, ins, said or _first_placement(module, action), scene)
+    signals = [scene.locate(x, rep, said) for x, rep in zip(inputs, (*ins, *[None] * len(inputs)))]
+    return Trial(tuple(inputs), signals, outs, declared_placement(module, 1), scene)
+
+
+def _base_space(rep: Representation | None, x: Any) -> Representation | None:
+    """That of an escnn `FieldType`, if the tensor has the shape that escnn would give it."""
+    space = None if rep is None else rep.symmetry.base_space
+    is_on_space = rep and space and isinstance(x, Tensor) and x.dim() == space.size + 2 and x.shape[1] == rep.size
+    return space if is_on_space else None
+
+
+def _first_placement(module: Any, grid: Grid | None) -> Placement:
+    """For a module that does not say: that of a given grid, or of its first layer if that is on one."""
+    if grid is not None:
+        return Placement.channels_first(grid)
+    layers = (part.placements[0] for part in modules_of(module)[1:] if isinstance(part, EquivModule))
+    return next((placement for placement in layers if placement.grid is not None), ROWS)
+
+
+def _random_inputs(module: Any, reps: Known, placement: Placement, scene: Scene) -> tuple[Tensor, ...]:
+    if None in reps:
+        raise ValueError("An input that has no representation cannot be made up. Pass all of them as `inputs`.")
+    modules = modules_of(module)
+    held = [t for m in modules for t in (*m.parameters(False), *m.buffers(False))]
+    held += [getattr(m, "_template", None) for m in modules]  # type: ignore[misc]
+    like = next((t for t in held if t is not None and t.is_floating_point()), torch.empty(0))
+
+    def drawn(before: Sequence[int], after: Sequence[int]) -> tuple[Tensor, ...]:
+        random = torch.Generator().manual_seed(0)
+        shapes = [(*before, rep.size, *after) for rep in reps if rep]
+        return tuple(torch.randn(shape, generator=random, device="cpu").to(like) for shape in shapes)
+
+    if placement.patches is not None:
+        return drawn([_IMAGES, next(m.tokens for m in modules if isinstance(m, EquivGridPositions))], [])
+    if placement.axis == -1:
+        return drawn([min([_SAMPLES] + [m.max_len for m in modules if isinstance(m, EquivPositionalEmbedding)])], [])
+    if sizes := [m.image_size for m in modules if isinstance(m, EquivPatchEmbedding)]:
+        return drawn([_IMAGES], sizes[0])
+    if (grid := placement.grid or next((own.grid for own in scene.placements), None)) is None:
+        before, after = (placement.axis, 1) if placement.axis >= 0 else (1, -1 - placement.axis)
+        return drawn([4] * before, [3] * after)
+    refusals = []
+    for side in _SIDES[grid.dimensions]:
+        inputs = drawn([_IMAGES], [side] * grid.dimensions)
+        try:
+            with undisturbed(module, inputs):
+                module(*map(torch.clone, inputs))
+            return inputs
+        except (ValueError, RuntimeError) as error:
+            refusals.append(str(error))
+    raise ValueError(
+        f"{type(module).__name__} took no grid of any size in {_SIDES[grid.dimensions]}. Pass an example as `inputs`. "
+        f"The first refusal was: {refusals[0]}"
+    )
+
+
+@contextmanager
+def undisturbed(function: Any, arguments: Sequence[Any]) -> Iterator[None]:
+    """Afterwards, the random state and the module's buffers are what they were."""
+    saved = [(m, name, buffer) for m in modules_of(function) for name, buffer in m.named_buffers(recurse=False)]
+    devices = {x.device for x in arguments if isinstance(x, Tensor) and x.device.type != "cpu"}
+    try:
+        for module, name, buffer in saved:
+            module._buffers[name] = buffer.clone()
+        with torch.random.fork_rng(devices, device_type=next((d.type for d in devices), "cuda")):
+            yield
+    finally:
+        for module, name, buffer in saved:
+            module._buffers[name] = buffer
+
+
+def fresh(x: Any) -> Any:
+    """A copy of a tensor that is cut off from its graph, yet may be differentiated by and written to."""
+    return x.detach().requires_grad_(x.requires_grad).clone() if isinstance(x, Tensor) else x
