@@ -21,6 +21,7 @@ RUNS = {
     "storage": [*TINY, "study=storage", "study.seeds=1", "study.rounds=1"],
     "sample_efficiency": [*TINY, "study=sample_efficiency", "study.seeds=1", "study.sizes=[30]"],
     "time_to_error": [*TINY, "study=time_to_error", "study.seeds=1", "study.rates=[0.001]"],
+    "images": [*TINY[1:], "task=images", "task.count=60"],
     "speed": ["study=speed", "study.suites=[random]", "study.random_cases=2", "study.seconds=0"],
 }
 for name, options in RUNS.items():

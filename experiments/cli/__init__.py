@@ -159,7 +159,7 @@ def _parser() -> argparse.ArgumentParser:
 
     predict = commands.add_parser("predict", description="Predict a run's targets for the rows of a table.")
     predict.add_argument("run", type=Path, help="the run's folder, or its checkpoint file")
-    predict.add_argument("file", type=Path, help="a table with the input columns: .csv, .xlsx, .parquet, ...")
+    predict.add_argument("file", type=Path, help="a table with the input columns: .csv, .xlsx, ...; or images: .npz")
     predict.add_argument("-o", "--output", type=Path, help="a new file to write (default: standard output)")
     predict.add_argument("--decimal", help="the file's decimal mark, if its numbers leave that open")
     predict.add_argument("--encoding", help="the file's encoding (default: UTF-8)")

@@ -1,4 +1,4 @@
-"""A trained model's predictions for the rows of a table."""
+"""A trained model's predictions for the rows of a table, or for images."""
 
 import os
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 
 from ..errors import InputError
+from ..images.files import read_images
 from ..networks.metrics import outputs
 from ..networks.scaling import ScaledModel
 from ..tables.cells import Cell, matches
@@ -33,7 +34,9 @@ def predict(
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> pd.DataFrame:
-    """One row per data row of `file`: each target in raw units, or its label and `NAME_probability`."""
+    """One row per data row or image of `file`: each target in raw units, or its label and `NAME_probability`."""
+    if model.image_size is not None:
+        return _classify(model, Path(file))
     return _predict(model, *_read(model, Path(file), decimal, encoding, sheet))
 
 
@@ -49,6 +52,9 @@ def predictions_as_file(
 
     A column that has the name of a prediction, as the true target would, is kept as `NAME_given`.
     """
+    if model.image_size is not None:
+        frame = _classify(model, file).reset_index(names="image")
+        return as_printed(frame, ",", ".") if output is None else as_file(frame, output, ",", ".")
     table, mark = _read(model, file, decimal, encoding, sheet)
     predictions = _predict(model, table, mark)
     given = table.frame
@@ -79,6 +85,22 @@ def _predict(model: ScaledModel, sheet: Sheet, mark: str) -> pd.DataFrame:
             f"{sheet.place}, row {sheet.frame.index[index]}: the prediction is not finite. Either the row lies far "
             "outside the training data, or training diverged: then train again with a lower optimizer.lr."
         )
+    return _as_columns(model, output)
+
+
+def _classify(model: ScaledModel, file: Path) -> pd.DataFrame:
+    images, expected = read_images(file), (model.in_rep.size, model.image_size, model.image_size)
+    if images.shape[1:] != expected:
+        raise InputError(
+            f"{file} has images of {images.shape[1:]} as (channels, height, width), and the run's were {expected}."
+        )
+    output = outputs(model, torch.from_numpy(images).double()).cpu()
+    for index in np.flatnonzero(~output.isfinite().all(dim=1).numpy())[:1]:
+        raise InputError(f"{file}, image {index}: the prediction is not finite. It lies far outside the training data.")
+    return _as_columns(model, output)
+
+
+def _as_columns(model: ScaledModel, output: torch.Tensor) -> pd.DataFrame:
     taken = [column.name for column in model.inputs + model.targets]
     columns = {}
     for column, block in blocks(model.targets):

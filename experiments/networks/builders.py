@@ -16,11 +16,13 @@ ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "silu": nn.SiLU, "tanh": nn.Tan
 
 def equivariant_mlp(task: Task, hidden: list[int], **options: Any) -> nn.Module:
     """`EquivMLP` between the task's representations."""
+    _refuse_images(task)
     return eq.EquivMLP(task.in_rep, task.out_rep, hidden, **options)
 
 
 def plain_mlp(task: Task, hidden: list[int], activation: str) -> nn.Module:
     """An MLP that knows nothing of the symmetry."""
+    _refuse_images(task)
     if activation not in ACTIVATIONS:
         raise InputError(f"model.activation={activation} is unknown. {suggestion(activation, ACTIVATIONS)}")
     layers: list[nn.Module] = []
@@ -32,6 +34,11 @@ def plain_mlp(task: Task, hidden: list[int], activation: str) -> nn.Module:
     return nn.Sequential(*layers, nn.Linear(width, task.out_rep.size))
 
 
+def _refuse_images(task: Task) -> None:
+    if task.images is not None:
+        raise InputError("This model takes no images. Use model=cnn, plain_cnn or vit.")
+
+
 class SetTransformer(nn.Module):
     """Embed each token, apply equivariant encoder layers, and read out the mean over the tokens.
 
@@ -41,6 +48,7 @@ class SetTransformer(nn.Module):
 
     def __init__(self, task: Task, copies: int, scalars: int, num_layers: int, storage: str, **options: Any) -> None:
         super().__init__()
+        _refuse_images(task)
         if task.token_rep is None:
             raise InputError(
                 "model=transformer needs a task whose input is a set of tokens, such as task=poker. "

@@ -1,5 +1,7 @@
 """The training loss, and the figures reported on held-out samples."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,6 +11,7 @@ from ..tasks import Split
 from .scaling import ScaledModel
 
 EVALUATION_BATCH = 1024
+EVALUATION_PIXELS = 2**17
 
 
 def loss(model: ScaledModel, output: Tensor, target: Tensor) -> Tensor:
@@ -30,7 +33,8 @@ def outputs(model: ScaledModel, x: Tensor) -> Tensor:
     """The model's outputs in eval mode, on its `raw_device`, computed in batches."""
     modes = {module: module.training for module in model.modules()}
     model.eval()
-    result = torch.cat([model(batch.to(model.raw_device)) for batch in x.split(EVALUATION_BATCH)])
+    length = EVALUATION_BATCH if model.image_size is None else math.ceil(EVALUATION_PIXELS / model.image_size**2)
+    result = torch.cat([model(batch.to(model.raw_device)) for batch in x.split(length)])
     for module, training in modes.items():
         module.training = training
     return result

@@ -1,5 +1,6 @@
 """Standardization that commutes with the group, and the model that carries it."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,11 +9,15 @@ import torch
 from torch import Tensor, nn
 
 import eqlayers as eq
+from eqlayers.plans.placement import ROWS, Placement
+from eqlayers.symmetry.grids import Grid
 
 from ..tables.columns import Column, numeric_mask
 from ..tasks import Split, Task
 
 DEVICES_WITHOUT_FLOAT64 = ("mps",)
+MAX_FITTED_VALUES = 2**23
+"""The statistics of images are taken from about so many of their values."""
 
 
 class Standardizer(nn.Module):
@@ -63,13 +68,16 @@ class Standardizer(nn.Module):
 class ScaledModel(nn.Module):
     """A network between two standardizers: raw units in, raw units out, and logits for a label column.
 
-    `inputs` and `targets` are the columns behind the coordinates, in order.
+    `inputs` and `targets` are the columns behind the coordinates, in order. Images have one input for each channel,
+    and `image_size` rows and columns.
     """
 
     def __init__(self, network: nn.Module, task: Task) -> None:
         super().__init__()
         self.in_rep, self.out_rep = task.in_rep, task.out_rep
         self.inputs, self.targets = task.inputs, task.targets
+        self.image_size = None if task.images is None else task.images.size
+        self.placements = ROWS if task.images is None else Placement.channels_first(Grid(task.images.positions)), ROWS
         self.input_scaling = Standardizer(task.in_rep, task.inputs)
         self.network = network
         self.target_scaling = Standardizer(task.out_rep, task.targets)
@@ -86,17 +94,20 @@ class ScaledModel(nn.Module):
 
     def fit_scaling(self, train: Split) -> None:
         """Set both standardizers from the training samples."""
-        self.input_scaling.fit(train.x)
+        x = train.x if self.image_size is None else train.x[:: math.ceil(train.x.numel() / MAX_FITTED_VALUES)]
+        self.input_scaling.fit(x.movedim(self.placements[0].axis, -1).flatten(0, -2))
         self.target_scaling.fit(train.y)
 
     def network_input(self, x: Tensor) -> Tensor:
         """What the network receives for the raw input `x`."""
-        device = next(self.network.parameters()).device
-        return self.input_scaling(x).to(self.network_dtype).to(device)
+        device, axis = next(self.network.parameters()).device, self.placements[0].axis
+        return self.input_scaling(x.movedim(axis, -1)).movedim(-1, axis).to(self.network_dtype).to(device)
 
     def forward(self, x: Tensor) -> Tensor:
-        """(..., in_rep.size) → (..., out_rep.size), on the device of `x`, and in its dtype if that is a float."""
-        if x.shape[-1] != self.in_rep.size:
+        """(..., in_rep.size), or images → (..., out_rep.size), on the device of `x`, and in its dtype if a float."""
+        if self.image_size is not None and x.shape[1:] != (shape := (self.in_rep.size, *[self.image_size] * 2)):
+            raise ValueError(f"Received the shape {tuple(x.shape)}, expected a batch of images {shape}.")
+        if self.image_size is None and x.shape[-1] != self.in_rep.size:
             raise ValueError(f"Received {x.shape[-1]} features, expected {self.in_rep.size}: see `inputs`.")
         y = self.target_scaling.inverse(self.network(self.network_input(x)))
         if x.is_floating_point():

@@ -104,7 +104,7 @@ def saved_splits(task: Task, checkpoint: dict[str, Any]) -> Splits:
 
 
 def _fingerprint(train: Split) -> str:
-    return hashlib.sha256(torch.cat(train, dim=1).float().numpy().tobytes()).hexdigest()
+    return hashlib.sha256(torch.cat([train.x.flatten(1), train.y], dim=1).float().numpy().tobytes()).hexdigest()
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

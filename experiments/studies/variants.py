@@ -15,6 +15,7 @@ import eqlayers as eq
 from ..errors import InputError, suggestion
 from ..options import build, configure, require_count, to_plain
 from ..tasks import Task
+from ..training import make_task
 
 STORAGES = ("coefficients", "dense")
 BASELINES = ("plain", "augmented")
@@ -54,6 +55,13 @@ def make_network(cfg: DictConfig, task: Task) -> nn.Module:
     return build("model", to_plain(cfg.model), task)
 
 
+def task_of_rows(cfg: DictConfig) -> Task:
+    """The configured task, for a study of linear layers."""
+    if (task := make_task(cfg)).images is not None:
+        raise InputError("This study is about linear layers. On images, use time_to_error or sample_efficiency.")
+    return task
+
+
 def equivariant_layers(network: nn.Module) -> list[eq.EquivLinear]:
     """The network's `EquivLinear` layers, of which there must be one."""
     layers = [module for module in network.modules() if isinstance(module, eq.EquivLinear)]
@@ -66,17 +74,22 @@ class Models:
     """The configured model and its baselines, by name.
 
     `equivariant` is the model as configured, and a storage's name gives it that storage. `plain` and
-    `augmented` are the config's `baseline` section or, by default, an MLP with the model's widths and activation.
+    `augmented` are the config's `baseline` section or, by default, an MLP or a CNN with the model's widths.
     """
 
     def __init__(self, cfg: DictConfig) -> None:
         self._is_given = "baseline" in cfg
         self._plain = to_plain(cfg.baseline if self._is_given else configure("model=plain_mlp").model)
+        self._plain_cnn = to_plain(configure("model=plain_cnn").model)
 
     def make(self, name: str, cfg: DictConfig, task: Task, depth: int | None = None) -> tuple[DictConfig, nn.Module]:
         """The config to train with, and the untrained network."""
         if name in BASELINES:
-            model = self._plain if self._is_given else self._plain | _shape(cfg, task)
+            if self._is_given or task.images is None:
+                model = self._plain if self._is_given else self._plain | _shape(cfg, task)
+            else:
+                own = {key: value for key, value in to_plain(cfg.model).items() if key != "_target_"}
+                model = {key: own.get(key, value) for key, value in self._plain_cnn.items()}
             cfg = varied(cfg, {"model": model, "augment": name == "augmented"})
         cfg = with_depth(cfg, depth, "depths")
         network = make_network(cfg, task)

@@ -1,8 +1,9 @@
 """What to learn: each function here returns a `Task`, and is the `_target_` of a `task` config."""
 
+from .images import images
 from .physics import coulomb, inertia, o5
 from .poker import poker
 from .table import table
 from .task import Split, Splits, Task, hold_out
 
-__all__ = ["Split", "Splits", "Task", "coulomb", "hold_out", "inertia", "o5", "poker", "table"]
+__all__ = ["Split", "Splits", "Task", "coulomb", "hold_out", "images", "inertia", "o5", "poker", "table"]

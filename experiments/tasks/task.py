@@ -21,7 +21,10 @@ FEW_ORBITS = 20
 
 
 class Split(NamedTuple):
-    """Inputs (samples, in_rep.size) and targets (samples, out_rep.size) in raw units, labels one-hot."""
+    """Inputs (samples, in_rep.size) and targets (samples, out_rep.size) in raw units, labels one-hot.
+
+    Images are (samples, in_rep.size, size, size).
+    """
 
     x: Tensor
     y: Tensor
@@ -31,6 +34,15 @@ class Splits(NamedTuple):
     train: Split
     val: Split
     test: Split
+
+
+class Images(NamedTuple):
+    """The square grid that a task's inputs lie on."""
+
+    size: int
+    positions: eq.Representation
+    move: Callable[[Tensor, Tensor], Tensor]
+    """Augments a batch, given a random element of the group for each image, as a matrix on the positions."""
 
 
 @dataclass
@@ -44,6 +56,7 @@ class Task:
         inferred: Plain-data keyword arguments with which the task is rebuilt without its files.
         load_by_row: As `load`, but with a row's images split apart from it. Only a run that began on those
             splits uses it, to continue on them.
+        images: Set if the inputs are images, whose channels `in_rep` describes.
     """
 
     in_rep: eq.Representation
@@ -54,6 +67,7 @@ class Task:
     token_rep: eq.Representation | None = None
     inferred: dict[str, Any] = field(default_factory=dict)
     load_by_row: Callable[[], Splits] | None = None
+    images: Images | None = None
 
     def __post_init__(self) -> None:
         self.in_rep, self.out_rep = eq.as_representation(self.in_rep), eq.as_representation(self.out_rep)
@@ -73,12 +87,17 @@ def hold_out(
 
     So do its exact images under `rep`, which acts on `x` and `y` side by side.
     """
+    parts = split_rows(_groups(np.hstack([x, y]), rep), val_fraction, test_fraction, seed)
+    return Splits(*(Split(torch.as_tensor(x[rows]), torch.as_tensor(y[rows])) for rows in parts))
+
+
+def split_rows(group: np.ndarray, val_fraction: float, test_fraction: float, seed: int) -> list[np.ndarray]:
+    """Masks of the training, validation and test rows. Rows with the same number in `group` stay together."""
     if not (val_fraction > 0 and test_fraction > 0 and val_fraction + test_fraction < 1):
         raise InputError(
             f"task.val_fraction={val_fraction} and task.test_fraction={test_fraction}: "
             "expected two positive fractions whose sum is below 1."
         )
-    group = _groups(np.hstack([x, y]), rep)
     count = int(group.max()) + 1
     tested, validated = round(test_fraction * count), round(val_fraction * count)
     if min(tested, validated, count - tested - validated) < 1:
@@ -88,7 +107,7 @@ def hold_out(
         )
     rank = np.random.default_rng(seed).permutation(count)[group]
     part = np.digitize(rank, [tested, tested + validated])
-    return Splits(*(Split(torch.as_tensor(x[part == i]), torch.as_tensor(y[part == i])) for i in (2, 1, 0)))
+    return [part == number for number in (2, 1, 0)]
 
 
 def _groups(rows: np.ndarray, rep: eq.Representation | None) -> np.ndarray:

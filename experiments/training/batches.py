@@ -25,13 +25,16 @@ class Augmentation:
     def __init__(self, task: Task, seed: int) -> None:
         np.random.seed(seed)  # escnn's groups sample from NumPy's global generator only.
         pool = [task.in_rep.group.sample() for _ in range(POOL_SIZE)]
-        self.matrices = [torch.tensor(np.stack([rep(g) for g in pool])) for rep in (task.in_rep, task.out_rep)]
+        self.images = task.images
+        reps = [task.in_rep, task.out_rep] + ([] if self.images is None else [self.images.positions])
+        self.matrices = [torch.tensor(np.stack([rep(g) for g in pool])) for rep in reps]
 
     def __call__(self, batch: Split) -> Split:
-        moved = list(batch)
+        moved = list(batch) + ([] if self.images is None else [torch.eye(2).double().expand(len(batch.x), 2, 2)])
         for picks in torch.randint(POOL_SIZE, (FACTORS, len(batch.x))):
-            moved = [torch.einsum("bij,bj->bi", m[picks].to(v), v) for m, v in zip(self.matrices, moved)]
-        return Split(*moved)
+            moved = [torch.einsum("bij,bj...->bi...", m[picks].to(v), v) for m, v in zip(self.matrices, moved)]
+        x, y, *elements = moved
+        return Split(x if self.images is None else self.images.move(x, *elements), y)
 
 
 def steps_per_epoch(samples: int, batch_size: int, min_steps: int) -> int:

@@ -36,7 +36,7 @@ from .progress import TrainingBar
 from .user_callbacks import make_callbacks, refuse_coarse_average
 from .weight_decay import optimizer_options
 
-EQUIVARIANCE_SAMPLES = 256
+EQUIVARIANCE_SAMPLES, EQUIVARIANCE_IMAGES = 256, 16
 # Lightning's warnings that a user can do nothing about.
 NEEDLESS_WARNINGS = (
     ".*sync_dist=True",  # The learner reduces its figures itself.
@@ -160,7 +160,7 @@ def fit(
 
     model.cpu().eval().load_state_dict(learner.best)
     metrics = {**evaluate(model, data.val, "val"), **evaluate(model, data.test, "test")}
-    examples = data.test.x[:EQUIVARIANCE_SAMPLES]
+    examples = data.test.x[: EQUIVARIANCE_SAMPLES if task.images is None else EQUIVARIANCE_IMAGES]
     metrics["test/equivariance_error"] = eq.equivariance_error(model, inputs=examples)
     metrics["parameters"] = sum(parameter.numel() for parameter in model.parameters())
     return Fit(model, metrics, learner.history, seconds, learner.diverged)

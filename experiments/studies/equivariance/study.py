@@ -13,9 +13,9 @@ from ...callbacks import EquivarianceMonitor
 from ...errors import InputError
 from ...options import build, configure, require_count, to_plain
 from ...runs.run import Run
-from ...training import fit, make_task
+from ...training import fit
 from ..results import flatten, publish
-from ..variants import STORAGES, Models, progress, require_list, require_number, seeded, varied
+from ..variants import STORAGES, Models, progress, require_list, require_number, seeded, task_of_rows, varied
 from . import figures
 from .layers import layer_errors
 
@@ -44,7 +44,7 @@ def run_study(
             require_list(option, values)
     for depth in depths or ():
         require_count("study.depths", depth)
-    configs, task, makers = seeded(cfg, seeds), make_task(cfg), Models(cfg)
+    configs, task, makers = seeded(cfg, seeds), task_of_rows(cfg), Models(cfg)
     names = [*storages, "plain"]
     reps: dict[str, Any] = {"in_rep": task.in_rep, "out_rep": task.out_rep}
     fields = [task.in_rep, *map(_standard_representation, groups or ())]

@@ -16,10 +16,19 @@ from eqlayers.plans.gains import FOR_UNIT_INPUT
 from ...callbacks.signals import OVERALL, SignalProbe
 from ...runs.run import Run
 from ...tasks import Task
-from ...training import fit, make_task
+from ...training import fit
 from ..charts import strict_mean
 from ..results import flatten, publish
-from ..variants import equivariant_layers, make_network, progress, require_list, require_number, seeded, with_depth
+from ..variants import (
+    equivariant_layers,
+    make_network,
+    progress,
+    require_list,
+    require_number,
+    seeded,
+    task_of_rows,
+    with_depth,
+)
 from . import figures
 from .references import ideal_twin, plain_twin
 
@@ -43,9 +52,9 @@ def run_study(
     require_list("schemes", schemes, ["auto", *(scheme for scheme in SCHEMES if scheme != "identity")])
     require_number("max_drift", max_drift, 1)
     require_number("max_mismatch", max_mismatch, 1)
-    cfg = with_depth(cfg, depth, "depth")
+    task, cfg = task_of_rows(cfg), with_depth(cfg, depth, "depth")
     drawn, trained = seeded(cfg, draws, "draws"), seeded(cfg, seeds)
-    task, reference_seeds = make_task(cfg), [config.seed for config in drawn[:REFERENCE_DRAWS]]
+    reference_seeds = [config.seed for config in drawn[:REFERENCE_DRAWS]]
 
     tables = []
     for scheme, config in progress(cfg, product(schemes, drawn), "Measuring"):

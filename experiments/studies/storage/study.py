@@ -14,10 +14,10 @@ from ...callbacks import EquivarianceMonitor
 from ...options import require_count
 from ...runs.run import Run
 from ...tasks import Task
-from ...training import fit, make_task, make_trainer
+from ...training import fit, make_trainer
 from ..charts import strict_mean
 from ..results import flatten, publish
-from ..variants import BASELINES, STORAGES, Models, equivariant_layers, make_network, progress, seeded
+from ..variants import BASELINES, STORAGES, Models, equivariant_layers, make_network, progress, seeded, task_of_rows
 from . import figures
 from .cost import Step, interleaved
 
@@ -28,7 +28,7 @@ def run_study(cfg: DictConfig, run: Run, seeds: int, every_n_steps: int, rounds:
     """Both storages start from the same weights. The options are in the study's config."""
     require_count("study.every_n_steps", every_n_steps)
     require_count("study.rounds", rounds)
-    configs, task, makers = seeded(cfg, seeds), make_task(cfg), Models(cfg)
+    configs, task, makers = seeded(cfg, seeds), task_of_rows(cfg), Models(cfg)
     bases = [layer.basis for layer in equivariant_layers(make_network(cfg, task))]
 
     histories, distances, results = [], [], []

@@ -1,0 +1,2 @@
+_target_: eqlayers.groups.cyclic
+n: 8
