@@ -167,6 +167,17 @@ def channel_moments(x: Tensor) -> tuple[Tensor, Tensor]:
     return operator(x, None, None, 0.0)
 
 
+def channel_sums(gradient: Tensor, x: Tensor, centre: Tensor) -> tuple[Tensor, Tensor]:
+    """Of `gradient * (x - centre)` and of `gradient`, for each channel of `(batch, channels, length)`, in one pass."""
+    operator = getattr(torch.ops.aten, "native_batch_norm_backward", None)
+    if operator is None or not (x.is_cpu and x.numel() and x.dtype == centre.dtype == gradient.dtype):
+        return (gradient * (x - centre.unsqueeze(1))).sum((0, 2)), gradient.sum((0, 2))
+    ones = torch.ones_like(centre)
+    return operator.default(gradient.contiguous(), x, ones, None, None, centre, ones, True, 0.0, [False, True, True])[
+        1:
+    ]
+
+
 def constant_when_compiled(function: F) -> F:
     """`torch.compiler.assume_constant_result`, without the second that importing the compiler takes."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]

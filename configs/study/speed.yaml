@@ -1,8 +1,9 @@
 # Our layers beside plain torch and whichever of escnn, symm-learning and e3nn are installed.
 _target_: eqlayers.experiments.studies.speed.run_study
 # Also: compiled (needs a C++ compiler), scaling (ten times the size), large (for a GPU), random,
-# random_models.
-suites: [headline, models, setup, widths, batches, groups, layouts, small_layers, training, inference, threads]
+# random_models, random_convolutions.
+suites: [headline, models, convolutions, setup, widths, batches, groups, layouts, small_layers, training, inference,
+  threads]
 seconds: 2.0  # of timing for each case
 device: auto  # cuda if there is one
 dtype: float32

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -14,6 +15,7 @@ TRANSPOSED_CONVOLUTIONS: dict[int, Callable[..., Tensor]] = {
     3: F.conv_transpose3d,
 }
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
 
 
 def flat_padding(padding: Sequence[tuple[int, int]]) -> list[int]:

@@ -25,7 +25,7 @@ from ..plans.windows import Window
 from ..symmetry.matrices import Array
 from .by_hand import ByHand, Gradients, Shape
 from .constants import MakeConstant
-from .convolution import CONVOLUTIONS, flat_padding, is_channels_last
+from .convolution import CHANNELS_LAST, CONVOLUTIONS, flat_padding, is_channels_last
 from .matmul import product
 from .packing import transposed, transposed_kernel
 from .row_map import RowMap
@@ -218,8 +218,7 @@ def _empty_like(x: Tensor, shape: Shape) -> Tensor:
     """In the memory format of `x`, as torch's convolutions have it."""
     if not is_channels_last(x):
         return x.new_empty(shape)
-    memory_format = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
-    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=memory_format)
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=CHANNELS_LAST[x.dim() - 2])
 
 
 def _even_parts(total: int, longest: int) -> list[slice]:

@@ -1,4 +1,4 @@
-"""The arithmetic of the norms, on a matrix of features in either layout."""
+"""The arithmetic of layer norm and RMS norm, on a matrix of features in either layout."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._torch import channel_moments, is_eager, is_unobserved
+from .._torch import is_eager, is_unobserved
 from ..symmetry.matrices import Array
 from .by_hand import ByHand, Gradients, Shape
 from .packing import USER, along, batch_axis
@@ -87,53 +87,3 @@ class SampleNorm(ByHand):
         if is_eager(x) and x.dtype == vector.dtype and not matmul_is_reduced(x):
             return x.mv(vector).unsqueeze(1) if self.dim == USER else vector.unsqueeze(0).mm(x)
         return (x * along(vector, self.dim)).sum(self.dim, keepdim=True)
-
-
-class BatchMoments(ByHand):
-    """Each feature's mean over the other axes, and its variance. They are zero for an empty batch."""
-
-    def __init__(self, dim: int, batch_dims: tuple[int, ...]) -> None:
-        super().__init__()
-        self.dim, self.batch_dims = dim, batch_dims
-
-    def formula(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-        (x,) = inputs
-        if isinstance(x, Tensor) and not x.numel():
-            means, variances = x.sum(self.batch_dims), x.sum(self.batch_dims)
-        elif is_unobserved(x):
-            means, variances = channel_moments(x if x.dim() == 3 else x.unsqueeze(2 if self.dim == USER else 0))
-        else:
-            means = x.mean(self.batch_dims)
-            variances = (x - along(means, self.dim)).square().mean(self.batch_dims)
-        return (means, variances), (means,)
-
-    def gradients(self, of_results: Sequence[Tensor], inputs: Any, kept: Any, needs: Sequence[bool]) -> Gradients:
-        (x,), (means,) = inputs, kept
-        of_means, of_variances = (gradient / (x.numel() // x.shape[self.dim]) for gradient in of_results)
-        slopes = 2 * of_variances
-        return (torch.addcmul(along(of_means - slopes * means, self.dim), x, along(slopes, self.dim)),)
-
-    def shapes(self, x: Tensor, *others: Any) -> tuple[list[Shape], list[Shape]]:
-        size = (x.shape[self.dim],)
-        return [size, size], [size]
-
-
-class ScaleAndShift(ByHand):
-    """`x * scale + shift`, with one of each for each feature."""
-
-    def __init__(self, dim: int, batch_dims: tuple[int, ...]) -> None:
-        super().__init__()
-        self.dim, self.batch_dims = dim, batch_dims
-
-    def formula(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-        x, scale, shift = inputs
-        return (torch.addcmul(along(shift, self.dim), x, along(scale, self.dim)),), ()
-
-    def gradients(self, of_results: Sequence[Tensor], inputs: Any, kept: Any, needs: Sequence[bool]) -> Gradients:
-        (gradient,), (x, scale, _) = of_results, inputs
-        work = gradient * x
-        of_scale = work.sum(self.batch_dims)
-        return torch.mul(gradient, along(scale, self.dim), out=work), of_scale, gradient.sum(self.batch_dims)
-
-    def shapes(self, x: Tensor, *others: Any) -> tuple[list[Shape], list[Shape]]:
-        return [x.shape], []

@@ -155,6 +155,10 @@ class SparseBasis:
         """The least-squares inverse of `expand`."""
         return _on_last_axis(self._inverse, x)
 
+    def collect(self, x: Tensor) -> Tensor:
+        """The transpose of `expand`."""
+        return _on_last_axis(self.matrix.transposed.get(), x)
+
     def project(self, x: Tensor) -> Tensor:
         return self.expand(self.reduce(x))
 

@@ -10,16 +10,12 @@ from torch import Tensor, distributed, nn
 from torch.nn import functional as F
 
 from .._torch import BatchNormBase
+from ..functional.batch_norm import BatchNormalization, sum_over_ranks
 from ..functional.constants import Device
-from ..functional.norms import BatchMoments, ScaleAndShift
-from ..functional.packing import PACKED, USER, Step, by_samples
+from ..functional.packing import Step, by_samples
 from ..symmetry import RepresentationLike
 from .grid_checks import check_grid_input
 from .normalization import Norm
-
-_CHANNELS = 1
-_LAYOUTS = {USER: (USER, (0,)), PACKED: (PACKED, (1,)), _CHANNELS: (PACKED, (0, 2))}
-"""The axis of the features and the other axes: of a matrix in either layout, and of `(images, size, points)`."""
 
 
 class EquivBatchNorm1d(Norm):
@@ -70,8 +66,7 @@ class EquivBatchNorm1d(Norm):
         }
         for name, value in buffers.items():
             self.register_buffer(name, value if track_running_stats else None)
-        self._moments = {layout: BatchMoments(*axes) for layout, axes in _LAYOUTS.items()}
-        self._scale_and_shift = {layout: ScaleAndShift(*axes) for layout, axes in _LAYOUTS.items()}
+        self._own = self._shared = BatchNormalization(self._fields, self._invariants)
         (field, index), *others = self.in_rep.runs
         self._is_one_permutation = field.is_permutation and not others and not np.ptp(index // field.size, axis=1).any()
         self.num_features = self.in_rep.size
@@ -81,6 +76,8 @@ class EquivBatchNorm1d(Norm):
         """`convert_sync_batchnorm` tries to put its own layer, which is not equivariant, in the handle's place."""
         if name == "handle" and isinstance(module, nn.SyncBatchNorm):
             self.is_synchronized, self.process_group = True, module.process_group
+            total = partial(sum_over_ranks, module.process_group)
+            self._shared = BatchNormalization(self._fields, self._invariants, total)
         else:
             super().add_module(name, module)
 
@@ -100,10 +97,10 @@ class EquivBatchNorm1d(Norm):
             return self._on_last_axis(self._normalize_rows, input)
         axis = self._axis % input.dim()
         x = input.view(math.prod(input.shape[:axis]), self.in_rep.size, math.prod(input.shape[axis + 1 :]))
-        return (self._by_torch(x) if self._suits_torch(x) else self._normalize(_CHANNELS, x)).view(input.shape)
+        return (self._by_torch(x) if self._suits_torch(x) else self._normalize(x)).view(input.shape)
 
     def _normalize_rows(self, x: Tensor) -> Tensor:
-        return by_samples(partial(self._normalize, USER), x, (self.in_rep.size,) * 2, None)
+        return by_samples(lambda rows: self._normalize(rows.unsqueeze(2)).squeeze(2), x, (self.in_rep.size,) * 2, None)
 
     def _suits_torch(self, x: Tensor) -> bool:
         has_samples = x.shape[0] * x.shape[2] > 1
@@ -119,51 +116,38 @@ class EquivBatchNorm1d(Norm):
         return F.batch_norm(fields, self.running_mean, self.running_var, self.weight, self.bias, *settings)
 
     def packed_step(self, chain_input: Tensor) -> Step:
-        return partial(self._normalize, PACKED)
+        return lambda packed: self._normalize(packed.unsqueeze(0)).squeeze(0)
 
     @property
     def needs_whole_batch(self) -> bool:
         return self.training or not self.track_running_stats
 
-    def _normalize(self, layout: int, features: Tensor) -> Tensor:
-        is_shared = self.training and self.is_synchronized and distributed.is_initialized()
+    def _normalize(self, features: Tensor) -> Tensor:
+        """`(before, size, after)`."""
         if not self.needs_whole_batch:
-            x, mean, variance = features, self.running_mean, self.running_var
-        elif not (is_shared or isinstance(features, torch.fx.Proxy)) and features.numel() == 0:
+            scale = self._own.scale((self.running_var + self.eps).rsqrt(), self.weight)
+            centre = self._invariants.expand(self.running_mean)
+            return self._own.applied(features, centre, scale, self.bias).type_as(features)
+        x, samples = self.widened(features), features.shape[0] * features.shape[2]
+        function = self._own
+        if self.training and self.is_synchronized and distributed.is_initialized():
+            function = self._shared
+            samples = int(function.total(torch.tensor(samples, device=x.device)))
+        elif not isinstance(features, torch.fx.Proxy) and samples == 0:
             return features
-        else:
-            x = self.widened(features)
-            mean, variance = self._statistics(x, layout, is_shared)
-        scale = (variance + self.eps).rsqrt()
-        scale = self._fields.expand(scale if self.weight is None else scale * self.weight)
-        shift = -self._invariants.expand(mean) * scale
-        if self.bias is not None:
-            shift = shift + self._invariants.expand(self.bias)
-        return self._scale_and_shift[layout](x, scale, shift)[0].type_as(features)
-
-    def _statistics(self, x: Tensor, layout: int, is_shared: bool) -> tuple[Tensor, Tensor]:
-        """The invariant mean and the variance of each field."""
-
-        def total(value: Tensor) -> Tensor:
-            return _SumOverRanks.apply(value, self.process_group) if is_shared else value
-
-        own_samples = x.numel() // self.in_rep.size
-        samples = int(total(torch.tensor(own_samples, device=x.device))) if is_shared else own_samples
         if self.training and samples < 2:
             raise ValueError(f"{type(self).__name__} needs more than one sample in training. Call `.eval()` first.")
-        own_mean, own_variance = self._moments[layout](x)
-        share = own_samples / samples
-        mean = total(self._invariants.reduce(own_mean) * share)
-        offset = own_mean - self._invariants.expand(mean)
-        variance = total(self._fields.reduce(torch.addcmul(own_variance, offset, offset)) * share)
+        y, mean, variance = function(x, x.new_full((), self.eps), x.new_full((), samples), self.weight, self.bias)
         if self.track_running_stats:
-            with torch.no_grad():
-                self.num_batches_tracked += 1
-                weight = 1 / self.num_batches_tracked if self.momentum is None else self.momentum
-                values = samples * self._field_sizes.like(x)
-                self.running_mean += weight * (mean - self.running_mean)
-                self.running_var += weight * (variance * values / (values - 1) - self.running_var)
-        return mean, variance
+            self._track(mean.detach(), variance.detach(), samples)
+        return y.type_as(features)
+
+    def _track(self, mean: Tensor, variance: Tensor, samples: int) -> None:
+        self.num_batches_tracked += 1
+        weight = 1 / self.num_batches_tracked if self.momentum is None else self.momentum
+        values = samples * self._field_sizes.like(variance)
+        self.running_mean += weight * (mean - self.running_mean)
+        self.running_var += weight * (variance * values / (values - 1) - self.running_var)
 
 
 class _OnGrid(EquivBatchNorm1d):
@@ -233,16 +217,3 @@ class _Handle(BatchNormBase):
 
     def extra_repr(self) -> str:
         return ""
-
-
-class _SumOverRanks(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, value: Tensor, group: Any) -> Tensor:
-        ctx.group = group
-        total = value.clone(memory_format=torch.contiguous_format)
-        distributed.all_reduce(total, group=group)
-        return total
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _SumOverRanks.apply(gradient, ctx.group), None

@@ -11,7 +11,7 @@ from ..functional.convolution import convolve, padded
 from ..functional.lazy import Lazy
 from ..functional.mirror_convolution import MirrorConvolution
 from ..plans.coefficients import CoefficientLayout
-from ..plans.cost import mirror_saving
+from ..plans.cost import Time, mirror_saving
 from ..plans.mirrors import MirrorPlan, find_mirrors
 from ..plans.windows import Sizes, Window
 from ..symmetry import Representation, RepresentationLike
@@ -77,28 +77,38 @@ class ForwardConvolution(Convolution):
 
     def forward(self, input: Tensor) -> Tensor:
         check_grid_input(self, input, self.window)
-        convolution = self._mirror_convolution(input)
-        if convolution is None:
-            return convolve(input, *self.kernel_and_bias(), self.window, self._padding_mode, self._groups)
+        return self.apply_kernel(input, self.path_for(input))
+
+    def apply_kernel(self, x: Tensor, path: str) -> Tensor:
+        """The convolution by torch's own, with a `dense` kernel, or through the `mirrors` if there are any."""
+        if path == "dense":
+            return convolve(x, *self.kernel_and_bias(), self.window, self._padding_mode, self._groups)
+        assert self._mirrors is not None
+        convolution = self._mirrors.get().convolution.get()
         coefficients, bias, _ = self._unscaled_operands()
         bias = None if bias is None else self._invariants.expand(bias)
-        x = padded(input, self.window, self._padding_mode) if self._pads_first else input
-        return convolution(x, convolution.blocks(coefficients), bias)[0]
+        x = padded(x, self.window, self._padding_mode) if self._pads_first else x
+        return convolution(self._in_own_format(x), convolution.blocks(coefficients), bias)[0]
 
-    def _mirror_convolution(self, x: Tensor) -> MirrorConvolution | None:
-        """The one to use for this input, unless torch's own is faster."""
+    @property
+    def mirrors(self) -> MirrorPlan | None:
+        return None if self._mirrors is None else self._mirrors.get().plan
+
+    def path_for(self, x: Tensor) -> str:
+        """The faster one for this input."""
         if self._mirrors is None or min(self.in_channels, self.out_channels) < _MIN_MIRRORED_CHANNELS:
-            return None
+            return "dense"
         if not (allows_kernels(x, *self.stored()) and x.is_cpu):
-            return None
+            return "dense"
         is_plain = x.dtype == self.stored()[0].dtype and x.dtype.itemsize >= 4 and not torch.is_autocast_enabled("cpu")
         if not (is_plain and x.dim() == self.dimensions + 2 and x.numel()):
-            return None
-        return self._mirrors.get().for_pixels(x.numel() // self.in_channels)
+            return "dense"
+        fixed, per_pixel = self._mirrors.get().saving
+        return "mirrors" if fixed + per_pixel * (x.numel() // self.in_channels) > 0 else "dense"
 
 
 class _MirrorPath:
-    """Finds a layer's mirrors, and builds the convolution through them once that would be the faster."""
+    """Finds a layer's mirrors, and builds the convolution through them when it is first used."""
 
     def __init__(
         self,
@@ -111,17 +121,12 @@ class _MirrorPath:
         window: Window,
         constant: MakeConstant,
     ) -> None:
-        self._convolution = None
+        self.plan, self.saving = None, Time(0, 0)
         if mirrors := find_mirrors(grid, in_rep, out_rep):
-            plan = MirrorPlan(grid, mirrors, in_rep, out_rep, window.size)
-            self._saving = mirror_saving(plan)
-            arguments = plan, layout, scale, stencils, window, constant
-            self._convolution = Lazy(MirrorConvolution, *arguments, shape=layout.shape)
-
-    def for_pixels(self, pixels: int) -> MirrorConvolution | None:
-        if self._convolution is None or self._saving.fixed + self._saving.per_sample * pixels <= 0:
-            return None
-        return self._convolution.get()
+            self.plan = MirrorPlan(grid, mirrors, in_rep, out_rep, window.size)
+            self.saving = mirror_saving(self.plan)
+            arguments = self.plan, layout, scale, stencils, window, constant
+            self.convolution = Lazy(MirrorConvolution, *arguments, shape=layout.shape)
 
 
 class EquivConv1d(ForwardConvolution):

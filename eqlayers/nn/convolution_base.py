@@ -1,11 +1,12 @@
 """What the convolutions and their transposes share."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
-from ..functional.convolution import PADDING_MODES
+from ..functional.convolution import CHANNELS_LAST, PADDING_MODES, is_channels_last
 from ..plans.channel_groups import inputs_of_one_group
 from ..plans.placement import Placement
 from ..plans.windows import Sizes, Window
@@ -22,6 +23,7 @@ class Convolution(StoredKernel):
     transposed: bool
     counterpart: type[nn.Module]
     """The layer of torch's that it stands for."""
+    _is_channels_last = False
 
     def __init__(
         self,
@@ -62,6 +64,19 @@ class Convolution(StoredKernel):
     padding = property(lambda self: self._padding)
     padding_mode = property(lambda self: self._padding_mode)
     groups = property(lambda self: self._groups)
+
+    def kernel_and_bias(self) -> tuple[Tensor, Tensor | None]:
+        kernel, bias = super().kernel_and_bias()
+        return self._in_own_format(kernel), bias
+
+    def _in_own_format(self, x: Tensor) -> Tensor:
+        return x.to(memory_format=CHANNELS_LAST[self.dimensions]) if self._is_channels_last else x
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """`to(memory_format=...)` changes only tensors of a kernel's rank, which coefficients are not."""
+        kernel = self._in_own_format(self._template.new_zeros((2,) * (2 + self.dimensions)))
+        self._is_channels_last = is_channels_last(fn(kernel))
+        return super()._apply(fn, recurse)
 
     def extra_repr(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in settings_of(self).items())

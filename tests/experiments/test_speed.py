@@ -9,8 +9,8 @@ import torch
 
 import eqlayers as eq
 from eqlayers.experiments.cli import main
+from eqlayers.experiments.studies.speed import grid_contests, model_contests, prices, setup_contests
 from eqlayers.experiments.studies.speed import layer_contests as layers
-from eqlayers.experiments.studies.speed import model_contests, prices, setup_contests
 from eqlayers.experiments.studies.speed.suites import SUITES
 from eqlayers.experiments.studies.speed.timing import OURS, Setting, peak_megabytes
 from eqlayers.plans.cost import Work
@@ -41,6 +41,10 @@ def test_every_kind_of_contest_runs():
         setup_contests.construction(CPU, "D4", 16),
         *(setup_contests.basis_map(CPU, "D4", 16, direction) for direction in ("synthesis", "projection")),
         setup_contests.epoch(CPU, 8, 2),
+        *(grid_contests.convolution(CPU, 8, 4, 2, mode=mode) for mode in ("train", "channels last", "frozen")),
+        grid_contests.construction(CPU, "C4", 8, 3),
+        grid_contests.batch_norm(CPU, 8, 4, 2, "mixed"),
+        grid_contests.cnn(CPU, "C4", [4, 8], 4, 2),
     ]
     for contest in contests:
         assert {OURS, "torch"} <= contest.jobs.keys()
@@ -60,6 +64,11 @@ def test_a_wrong_layer_is_not_timed():
 
 def test_peak_memory_counts_what_is_held_at_once():
     assert peak_megabytes(lambda: [torch.ones(2**18).sum() for _ in range(3)], CPU) == pytest.approx(1, abs=0.01)
+
+
+def test_the_prices_of_convolutions_are_fitted(capsys):
+    prices.main(["--convolutions", "--cases=2", "--max-width=17", "--seconds=0"])
+    assert "fitted: Work(" in capsys.readouterr().out
 
 
 def test_the_fit_recovers_known_prices_and_beats_wrong_ones():

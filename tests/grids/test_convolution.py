@@ -232,7 +232,7 @@ def test_mirrors_give_torchs_values_and_gradients(name, shape, settings, pixels,
     layer = randomize(kind(mixed_fields(G), 2 * G.regular_representation, **settings, dtype=torch.float64))
     x = torch.randn(3, layer.in_channels, *shape, dtype=torch.float64)
     x = (x.movedim(1, -1).contiguous().movedim(-1, 1) if is_channels_last else x).requires_grad_()
-    assert layer._mirror_convolution(x) is not None
+    assert layer.path_for(x) == "mirrors"
     options = {"padding": layer.padding, "dilation": layer.dilation}
     expected = (torch.conv2d if G.degree == 2 else torch.conv3d)(x, layer.weight, layer.bias, **options)
     assert_close(layer(x), expected)
@@ -246,10 +246,20 @@ def test_mirrors_give_torchs_values_and_gradients(name, shape, settings, pixels,
         assert_close(found, torch.autograd.grad(expected.sin().sum(), wanted, retain_graph=True))
 
 
+@pytest.mark.parametrize("storage", ["coefficients", "dense"])
+@pytest.mark.parametrize("kind", [eq.EquivConv2d, eq.EquivConvTranspose2d])
+def test_a_layer_takes_a_memory_format_as_torchs_does(kind, storage, path):
+    layer, x = randomize(kind(R, 2 * R, 3, storage=storage)), torch.randn(2, 8, 5, 5, dtype=torch.float64)
+    plain = as_torch(layer)
+    for memory_format in (torch.channels_last, torch.contiguous_format):
+        actual, expected = (each.to(memory_format=memory_format).double()(x) for each in (layer, plain))
+        assert actual.stride() == expected.stride() and relative(actual, expected) < 1e-6
+
+
 def test_wide_layers_take_the_mirrors_and_narrow_ones_do_not():
     for copies, is_mirrored in ((4, False), (32, True)):
         layer, x = eq.EquivConv2d(copies * R, copies * R, 3, padding=1), torch.randn(4, 8 * copies, 16, 16)
-        assert (layer._mirror_convolution(x) is not None) == is_mirrored
+        assert (layer.path_for(x) == "mirrors") == is_mirrored
         assert relative(layer(x), as_torch(layer)(x)) < 1e-5
 
 

@@ -15,7 +15,7 @@ from . import peers
 from .timing import OURS, Contest, Job, Setting, inference, training_step
 
 EAGER = "eqlayers, not compiled"
-PATHS = FORMED, DENSE, BLOCK = "synthesize + F.linear", "dense path", "block path"
+PATHS = FORMED, DENSE, BLOCK, MIRRORS = "synthesize + F.linear", "dense path", "block path", "mirror path"
 
 
 def fields(group: Any, width: int, layout: str) -> list[Any]:
@@ -44,6 +44,8 @@ def checked(module: nn.Module, x: Tensor, call: Callable[[nn.Module, Tensor], Te
     for layer in reference.modules():
         if isinstance(layer, eq.EquivLinear):
             layer.forward = partial(_formed, layer)  # type: ignore[method-assign]
+        elif isinstance(layer, eq.EquivConv2d):
+            layer.forward = partial(layer.apply_kernel, path="dense")  # type: ignore[method-assign]
     with torch.no_grad():
         actual, expected = call(module.eval(), x)[:4], call(reference, x[:4].double())
         error = float((actual - expected).norm() / expected.norm())
@@ -55,10 +57,10 @@ def checked(module: nn.Module, x: Tensor, call: Callable[[nn.Module, Tensor], Te
 
 def flop_bound(module: nn.Module, shared: int = 0) -> float:
     """`shared` counts the multiplications per sample that a plain network does too."""
-    layers = [layer for layer in module.modules() if isinstance(layer, eq.EquivLinear)]
+    layers = [layer for layer in module.modules() if isinstance(layer, eq.EquivLinear | eq.EquivConv2d)]
     blocks = [block for layer in layers for block in layer.basis.iso_blocks.values()]
     ours = sum(block["dim_hom_basis"] * block["irrep_dim"] for block in blocks)
-    return (sum(layer.in_features * layer.out_features for layer in layers) + shared) / (ours + shared)
+    return (sum(layer.weight.numel() for layer in layers) + shared) / (ours + shared)
 
 
 def linear(

@@ -31,10 +31,13 @@ GROUPS: dict[str, tuple[Callable[[], Any], Callable[[Any], Any] | None]] = {
 }
 """Each group as ours and, where escnn has it as a finite group, as escnn's."""
 
+PLANE_GROUPS = ("C2", "C4", "D4", "C8")
+"""Those of the convolutions."""
+
 
 @cache
 def our_group(name: str) -> Any:
-    return GROUPS[name][0]()
+    return GROUPS[name][0]() if name in GROUPS else eq.groups.cyclic(int(name.removeprefix("C")))
 
 
 def has(package: str) -> bool:
@@ -57,6 +60,23 @@ def escnn_linear(inputs: list[Any], outputs: list[Any]) -> Rival:
     layers, space = load("escnn.nn"), load("escnn.gspaces").no_base_space(inputs[0].group)
     in_type = layers.FieldType(space, inputs)
     layer = layers.Linear(in_type, layers.FieldType(space, outputs))
+    return layer, lambda x: layer(in_type(x)).tensor
+
+
+@cache
+def escnn_plane(group: str) -> Any:
+    """The plane under the cyclic or dihedral group of this name."""
+    spaces = load("escnn.gspaces")
+    return (spaces.rot2dOnR2 if group[0] == "C" else spaces.flipRot2dOnR2)(int(group[1:]))
+
+
+def escnn_regular(space: Any, width: int) -> Any:
+    return space.type(*[space.regular_repr] * (width // space.regular_repr.size))
+
+
+def escnn_convolution(group: str, inputs: int, outputs: int, kernel_size: int) -> Rival:
+    in_type, out_type = (escnn_regular(escnn_plane(group), width) for width in (inputs, outputs))
+    layer = load("escnn.nn").R2Conv(in_type, out_type, kernel_size, padding=kernel_size // 2)
     return layer, lambda x: layer(in_type(x)).tensor
 
 

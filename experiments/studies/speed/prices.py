@@ -1,6 +1,7 @@
 """Fits the prices in `eqlayers/plans/cost.py` to the times of random layers.
 
 python -m eqlayers.experiments.studies.speed.prices [--device cuda] [--dtype bfloat16] [--cases 200]
+    [--convolutions]
 """
 
 import argparse
@@ -14,9 +15,10 @@ from scipy.optimize import nnls
 
 import eqlayers as eq
 from eqlayers.functional.precision import hardware_of
-from eqlayers.plans.cost import PRICES, Work
+from eqlayers.plans.cost import CONVOLUTION_PRICE, PRICES, Work, convolution_work
 
 from . import peers
+from .grid_contests import draw_convolution, layer_and_input
 from .layer_contests import by_path, representation
 from .timing import Setting, race, training_step
 
@@ -48,6 +50,19 @@ def measure(setting: Setting, cases: int, max_width: int, seconds: float, seed: 
     return Measurements(np.array(work), np.array(microseconds))
 
 
+def measure_convolutions(setting: Setting, cases: int, max_width: int, seconds: float, seed: int) -> Measurements:
+    rng = np.random.default_rng(seed)
+    work, microseconds = [], []
+    for _ in range(cases):
+        layer, x = layer_and_input(setting, **draw_convolution(rng, max_width))
+        assert layer.mirrors is not None
+        jobs = {path: training_step(layer, x, partial(layer.apply_kernel, path=path)) for path in ("mirrors", "dense")}
+        pixels = x.numel() // layer.in_channels
+        work.append([convolution_work(layer.mirrors, path == "mirrors").for_batch(pixels) for path in jobs])
+        microseconds.append([1e3 * time for time in race(jobs, setting, seconds).values()])
+    return Measurements(np.array(work), np.array(microseconds))
+
+
 def fit(measured: Measurements) -> Work:
     """The prices with the least relative error."""
     relative = (measured.work / measured.microseconds[..., None]).reshape(-1, len(Work._fields))
@@ -73,12 +88,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "seed": 0,
     }.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
+    parser.add_argument("--convolutions", action="store_true", help="fit their prices, which are for the CPU")
     options = parser.parse_args(arguments)
     torch.set_num_threads(1)
     setting = Setting(torch.device(options.device), getattr(torch, options.dtype))
-    measured = measure(setting, options.cases, options.max_width, options.seconds, options.seed)
+    timing = measure_convolutions if options.convolutions else measure
+    measured = timing(setting, options.cases, options.max_width, options.seconds, options.seed)
     hardware = hardware_of(setting.randn(1))
-    for name, prices in (("in use", PRICES[hardware]), ("fitted", fit(measured))):
+    in_use = CONVOLUTION_PRICE if options.convolutions else PRICES[hardware]
+    for name, prices in (("in use", in_use), ("fitted", fit(measured))):
         found = regrets(measured, prices)
         print(f"{hardware}, {name}: {prices}")
         print(

@@ -14,7 +14,7 @@ from ...errors import InputError
 from ...runs.run import Run
 from ..results import flatten, publish
 from .layer_contests import PATHS
-from .suites import SUITES, random_models, random_shapes
+from .suites import SUITES, random_convolutions, random_models, random_shapes
 from .timing import OURS, Contest, Setting, keep_heap, peak_megabytes, race
 
 _RIVALS = {"torch": "o", "escnn": "s", "symm_learning": "^", "e3nn": "D"}
@@ -34,7 +34,7 @@ def run_study(
     random_max_width: int,
 ) -> None:
     """The options are explained in `configs/study/speed.yaml`."""
-    drawn = {"random": random_shapes, "random_models": random_models}
+    drawn = {"random": random_shapes, "random_models": random_models, "random_convolutions": random_convolutions}
     known = SUITES | {name: partial(draw, cfg.seed, random_cases, random_max_width) for name, draw in drawn.items()}
     if unknown := [name for name in suites if name not in known] or not suites:
         raise InputError(f"study.suites: expected some of {', '.join(known)}; got {unknown}.")

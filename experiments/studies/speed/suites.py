@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from . import grid_contests, model_contests, peers, setup_contests
 from . import layer_contests as layers
-from . import model_contests, peers, setup_contests
 from .timing import Contest, Setting
 
 Cases = Iterator[tuple[str, Callable[[Setting], Contest]]]
@@ -69,6 +69,35 @@ def models() -> Cases:
     yield from _encoders()
     yield from _encoders(dropout=0.1)
     yield "linear SO(3) 128 x l=0 + 64 x l=1", partial(layers.spherical, copies=[128, 64], target=1.3)
+
+
+def _convolution(width: int, size: int, batch: int, **options: Any) -> tuple[str, Callable]:
+    notes = "".join(f" {name}={value}" for name, value in options.items() if name != "target")
+    name = f"convolution n={width} {batch}x{size}x{size}{notes}"
+    return name, partial(grid_contests.convolution, width=width, size=size, batch=batch, **options)
+
+
+def _cnn(group: str, widths: list[int], size: int, batch: int, mode: str = "train") -> tuple[str, Callable]:
+    contest = partial(grid_contests.cnn, group=group, widths=widths, size=size, batch=batch, mode=mode)
+    return f"CNN {group} {widths} {batch}x{size}x{size} {mode}", contest
+
+
+def convolutions() -> Cases:
+    """Unless a case says otherwise, 3 x 3 between regular fields of D4."""
+    for width, target in ((16, 0.95), (32, 0.95), (64, 0.95), (128, 0.95), (256, 1.5), (512, 2.5), (1024, 2.5)):
+        yield _convolution(width, 32 if width < 128 else 16, 32 if width < 128 else 8, target=target)
+    yield _convolution(32, 8, 4)
+    for options in ({"threads": 2}, {"layout": "mixed"}, {"group": "C4"}, {"group": "C8", "kernel_size": 5}):
+        yield _convolution(256, 16, 8, **options)
+    yield from (_convolution(256, 16, 8, mode=mode) for mode in ("channels last", "eval", "frozen"))
+    for group, width, size in (("D4", 64, 3), ("D4", 256, 3), ("C8", 128, 5)):
+        contest = partial(grid_contests.construction, group=group, width=width, kernel_size=size)
+        yield f"construction of a convolution {group} n={width} kernel_size={size}", contest
+    for layout, mode in (("regular", "train"), ("regular", "channels last"), ("mixed", "train")):
+        contest = partial(grid_contests.batch_norm, width=64, size=32, batch=32, layout=layout, mode=mode)
+        yield f"batch norm 2d {layout} n=64 32x32x32 {mode}", contest
+    yield _cnn("C8", [32, 64, 128], 16, 32)
+    yield from (_cnn("D4", [64, 128, 256, 512], 32, 32, mode) for mode in ("train", "channels last", "eval"))
 
 
 def setup() -> Cases:
@@ -153,6 +182,8 @@ def compiled() -> Cases:
     yield from (_policy(2, batch, "compiled") for batch in (64, 8192))
     yield _inertia("O(3)", 384, 128, "compiled")
     yield from _encoders("compiled")
+    yield _convolution(256, 16, 8, mode="compiled")
+    yield _cnn("D4", [64, 128, 256, 512], 32, 32, "compiled")
 
 
 def scaling() -> Cases:
@@ -193,10 +224,15 @@ def random_models(seed: int, count: int, max_width: int) -> Cases:
         yield f"MLP {group} {hidden} batch={batch}", partial(model_contests.mlp, ends=ends, hidden=hidden, batch=batch)
 
 
+def random_convolutions(seed: int, count: int, max_width: int) -> Cases:
+    rng = np.random.default_rng(seed)
+    return (_convolution(**grid_contests.draw_convolution(rng, max_width)) for _ in range(count))
+
+
 SUITES: dict[str, Callable[[], Cases]] = {
     suite.__name__: suite
     for suite in (
-        *(headline, models, setup, widths, batches, groups, layouts, small_layers),
+        *(headline, models, convolutions, setup, widths, batches, groups, layouts, small_layers),
         *(training, inference, threads, compiled, scaling, large),
     )
 }
