@@ -67,6 +67,21 @@ class _Transposed(torch.autograd.Function):
         return transposed(gradient)
 
 
+def unviewed(x: Tensor) -> Tensor:
+    """A view of a new tensor, which autograd no longer takes for one. Each write to a view costs copies of it."""
+    return _Unviewed.apply(x) if is_eager(x) and x.requires_grad else x
+
+
+class _Unviewed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return x.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient
+
+
 def batch_axis(dim: int) -> int:
     """Of a matrix whose features are on this axis."""
     return USER if dim == PACKED else PACKED

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from .._torch import BatchNormBase
 from ..functional.batch_norm import BatchNormalization, sum_over_ranks
 from ..functional.constants import Device
-from ..functional.packing import Step, by_samples
+from ..functional.packing import Step, by_samples, unviewed
 from ..symmetry import RepresentationLike
 from .grid_checks import check_grid_input
 from .normalization import Norm
@@ -93,6 +93,9 @@ class EquivBatchNorm1d(Norm):
 
     def forward(self, input: Tensor) -> Tensor:
         self.check_input(input)
+        return unviewed(self._as_view(input))  # An activation often follows in place.
+
+    def _as_view(self, input: Tensor) -> Tensor:
         if self._axis == -1 or isinstance(input, torch.fx.Proxy) or not input.is_contiguous():
             return self._on_last_axis(self._normalize_rows, input)
         axis = self._axis % input.dim()

@@ -19,7 +19,7 @@ from .field import MAX_FIELD_SIZE, Field, FieldGroup, check_field_size
 from .irreps import Irrep, IrrepId, Part
 from .limits import MAX_SIZE, check_field_entries, check_matrix_size, check_size, too_many_coordinates
 from .matrices import Array, components, read_count, support
-from .tensor_fields import is_scalar, product_blocks, product_field
+from .tensor_fields import is_scalar, product_blocks, product_fields
 
 _FIELD_OVERHEAD = 64
 """The objects of a field, however small, take as much memory as this many entries in each of its matrices."""
@@ -257,13 +257,13 @@ class Representation:
             if not (is_scalar(first.field) or is_scalar(second.field)):
                 entries += sum(len(block) ** 2 + _FIELD_OVERHEAD for block in blocks)
             check_field_entries(entries, what)
-            planned += [(first, second, block) for block in blocks]
+            planned.append((first, second, blocks))
         runs = []
-        for first, second, block in planned:
-            i, j = np.divmod(block, second.field.size)
-            field = product_field(first.field, second.field, i, j)
-            index = first.index[:, None, i] * other.size + second.index[None, :, j]
-            runs.append((field, index.reshape(-1, field.size)))
+        for first, second, blocks in planned:
+            for block, field in zip(blocks, product_fields(first.field, second.field, blocks)):
+                i, j = np.divmod(block, second.field.size)
+                index = first.index[:, None, i] * other.size + second.index[None, :, j]
+                runs.append((field, index.reshape(-1, field.size)))
         return Representation(self.symmetry, runs)
 
     def tensor_power(self, power: int) -> Representation:
