@@ -170,8 +170,10 @@ class MirrorConvolution(ByHand):
 
     def _slices(self, target: Tensor, source: _Sorting) -> Iterator[_Slice]:
         images, _, rows, *rest = target.shape
-        pixels = max(_SLICE_ENTRIES // (self._taps * self._parities * source.width), _MIN_SLICE_PIXELS)
-        length = max(min(pixels * torch.get_num_threads(), MAX_CPU_COLUMNS // 2) // math.prod(rest), 1)
+        in_cache = _SLICE_ENTRIES * torch.get_num_threads() // (self._taps * self._parities * source.width)
+        half = math.ceil(images / 2) * rows * math.prod(rest)  # More would double the memory of torch's convolution.
+        pixels = max(min(in_cache, half), _MIN_SLICE_PIXELS * torch.get_num_threads())
+        length = max(min(pixels, MAX_CPU_COLUMNS // 2) // math.prod(rest), 1)
         if length >= rows:
             return (_Slice(own, slice(0, rows)) for own in _even_parts(images, length // rows))
         return (_Slice(slice(image, image + 1), own) for image in range(images) for own in _even_parts(rows, length))

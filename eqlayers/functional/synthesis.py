@@ -24,7 +24,7 @@ _LONG_AXIS = 16
 _MAX_STORED_INDEX = 2**21
 """A tile with more coefficients adds up its index on each call, since that would take twice their memory."""
 
-_MAX_LOOKED_UP = 2**20
+_MAX_LOOKED_UP = 2**22
 """A lookup keeps an index for each entry of the matrix."""
 
 
@@ -119,7 +119,7 @@ class _Lookup:
             self._sizes.append(len(order[-1]))
         self._has_zeros = bool((sources < 0).any())  # Those entries read one more value.
         self._order = constant(np.concatenate(order))
-        self._sources = constant(np.where(sources < 0, count, sources).ravel())
+        self._sources = constant(np.where(sources < 0, count, sources).ravel().astype(np.int32))
 
     def __call__(self, coefficients: Tensor) -> Tensor:
         by_tile = cut(coefficients.index_select(0, self._order.like(coefficients)), self._sizes, 0)

@@ -47,7 +47,7 @@ PRICES = {
 """The first is fitted on one thread of a server CPU. The others, for an H100 without and with its tensor cores, are
 carried over from a fit to the kernels of 750ae70, and have not been checked against these."""
 
-CONVOLUTION_PRICE = Work(9.8, 3e-3, 0, 6e-4, 2.8e-5)
+CONVOLUTION_PRICE = Work(6.5, 3.3e-3, 0, 5.6e-4, 3.6e-5)
 """On the same CPU. Elsewhere, torch's convolution is always used."""
 
 _SHORT_ROW = 16
@@ -96,7 +96,7 @@ def convolution_work(plan: MirrorPlan, by_mirrors: bool) -> Work:
         return Work(calls=10, weights=entries, multiplications=entries)
     rows, widths = plan.taps * plan.parities, (plan.inputs.width, plan.outputs.width)
     return Work(
-        calls=40 + 10 * plan.parities * len(plan.shape),
+        calls=40 + 20 * plan.parities * len(plan.shape),  # A batch has two slices or more, unless it is tiny.
         weights=3 * rows * widths[0] * widths[1],
         features=rows * (sum(widths) + _SHORT_ROW),
         multiplications=rows * widths[0] * widths[1],
