@@ -9,6 +9,7 @@ nav:
   - initialization.md
   - layers.md
   - attention.md
+  - convolutions.md
   - checking.md
   - experiments.md
   - own-data.md

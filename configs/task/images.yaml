@@ -17,6 +17,6 @@ augment: true
 batch_size: 32
 min_steps_per_epoch: 20
 optimizer:
-  lr: 0.007
+  lr: 0.01
 trainer:
   max_epochs: 40

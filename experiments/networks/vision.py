@@ -12,6 +12,9 @@ from ..errors import InputError
 from ..options import require_count
 from ..tasks import Task
 
+_LOGIT_GAIN = 0.4
+"""The last layer then starts at the size of an `nn.Linear`."""
+
 
 class Stage(NamedTuple):
     """A convolution, with the arguments `kernel_size`, `stride` and `padding` of it and of any pooling before it."""
@@ -40,7 +43,10 @@ def stages(task: Task, widths: list[int], depth: int, kernel_size: int) -> Itera
 
 
 def cnn(task: Task, widths: list[int], depth: int, kernel_size: int, head: int, storage: str) -> nn.Module:
-    """Convolutions between regular fields, the mean over the image, and an MLP with `head` hidden features."""
+    """Convolutions between regular fields, the mean over the image, and the maxima of `head` hidden features.
+
+    Those have one field for each class, at least.
+    """
     rep, layers = task.in_rep, nn.Sequential()
     for pooling, width, window in stages(task, widths, depth, kernel_size):
         if pooling is not None:
@@ -48,12 +54,15 @@ def cnn(task: Task, widths: list[int], depth: int, kernel_size: int, head: int, 
         layers.append(eq.EquivConv2d(rep, rep := _regular(task, width), *window, bias=False, storage=storage))
         layers.extend([eq.EquivBatchNorm2d(rep), nn.ReLU(inplace=True)])
     require_count("model.head", head)
-    readout = eq.EquivMLP(rep, task.out_rep, [head], storage=storage)
-    return layers.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), readout])
+    hidden = _regular(task, max(head, task.out_rep.size * task.in_rep.group.order()))
+    pool = eq.InvariantMaxPool(hidden)
+    layers.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), eq.EquivLinear(rep, hidden, bias=False, storage=storage)])
+    logits = eq.EquivLinear(pool.out_rep, task.out_rep, storage=storage, gain=_LOGIT_GAIN)
+    return layers.extend([eq.EquivBatchNorm1d(hidden), pool, logits])
 
 
 def plain_cnn(task: Task, widths: list[int], depth: int, kernel_size: int, head: int) -> nn.Module:
-    """`cnn` without the symmetry."""
+    """`cnn` without the symmetry, and with a ReLU in place of the maxima."""
     channels, layers = task.in_rep.size, nn.Sequential()
     for pooling, width, window in stages(task, widths, depth, kernel_size):
         if pooling is not None:
@@ -61,7 +70,7 @@ def plain_cnn(task: Task, widths: list[int], depth: int, kernel_size: int, head:
         layers.extend([nn.Conv2d(channels, width, *window, bias=False), nn.BatchNorm2d(width), nn.ReLU(inplace=True)])
         channels = width
     require_count("model.head", head)
-    readout = nn.Linear(channels, head), nn.ReLU(), nn.Linear(head, task.out_rep.size)
+    readout = nn.Linear(channels, head, bias=False), nn.BatchNorm1d(head), nn.ReLU(), nn.Linear(head, task.out_rep.size)
     return layers.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), *readout])
 
 

@@ -37,7 +37,7 @@ def test_the_cnn_learns_turned_shapes_from_upright_ones():
         assert result.metrics["test/accuracy"] > 0.9
         assert (result.metrics["test/equivariance_error"] < 1e-5) == (model == "cnn")
         accuracies.append((result.model(turned.x).argmax(1) == turned.y.argmax(1)).float().mean())
-    assert accuracies[0] > 0.8 > accuracies[1]
+    assert accuracies[0] > accuracies[1] + 0.15
 
 
 @pytest.mark.parametrize(
