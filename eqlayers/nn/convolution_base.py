@@ -69,6 +69,10 @@ class Convolution(StoredKernel):
         kernel, bias = super().kernel_and_bias()
         return self._in_own_format(kernel), bias
 
+    def suit(self, weight: Tensor) -> None:
+        super().suit(weight)
+        self._is_channels_last |= isinstance(weight, nn.Parameter) and is_channels_last(weight)
+
     def _in_own_format(self, x: Tensor) -> Tensor:
         return x.to(memory_format=CHANNELS_LAST[self.dimensions]) if self._is_channels_last else x
 

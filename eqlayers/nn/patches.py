@@ -65,7 +65,9 @@ class EquivGridPositions(StoredKernel):
 
     def forward(self, input: Tensor) -> Tensor:
         self.check_input(input)
-        if isinstance(input, Tensor) and input.shape[-2:-1] != (self.tokens,):
+        if isinstance(input, torch.fx.Proxy):
+            traceable_assert(input.shape[-2] == self.tokens, f"EquivGridPositions expects {self.tokens} tokens.")
+        elif input.shape[-2:-1] != (self.tokens,):
             raise GridSizeError(
                 f"EquivGridPositions expects (..., {self.tokens}, width), for {self.leading_tokens} leading tokens and "
                 f"a grid of {self.window.size}; got {tuple(input.shape)}."
@@ -83,14 +85,14 @@ class EquivPatchEmbedding(EquivModule):
     Moving the image permutes the tokens and transforms each, which attention respects.
 
     Args:
-        image_size: A multiple of `patch_size`.
+        image_size: A multiple of `patch_size`, and the same on axes that the group exchanges.
         class_token: Whether a learned invariant token comes first.
         positions: Whether to add `EquivGridPositions`. Those of a sequence would break the symmetry here.
 
     `grid` and `axes` are those of `EquivConv2d`, and `storage` that of `EquivLinear`.
 
     Attributes:
-        proj: The convolution.
+        proj: The convolution. Under turns that are finer than the grid's, its windows overlap.
 
     Examples:
         >>> import torch, eqlayers as eq
@@ -131,7 +133,11 @@ class EquivPatchEmbedding(EquivModule):
         options: dict[str, Any] = {"grid": action.space, "axes": axes, "storage": storage}
         options |= {"device": device, "dtype": dtype}
         convolution = (EquivConv1d, EquivConv2d, EquivConv3d)[action.dimensions - 1]
-        self.proj = convolution(self.in_rep, self.out_rep, patch, patch, gain=math.sqrt(0.5), **options)
+        # A smooth kernel is round, so it must reach beyond its patch to see the corners.
+        spare = (math.sqrt(len(action.smooth_axes)) - 1) / 2
+        margin = [math.ceil(spare * (own - 1)) * (axis in action.smooth_axes) for axis, own in enumerate(patch)]
+        size = [own + 2 * extra for own, extra in zip(patch, margin)]
+        self.proj = convolution(self.in_rep, self.out_rep, size, patch, margin, gain=math.sqrt(0.5), **options)
         self.positions = EquivGridPositions(self.out_rep, patches, **options) if positions else None
         self._invariants = SparseBasis.of(invariant_vectors(self.out_rep), self.constant)
         if class_token and not self._invariants.dim:

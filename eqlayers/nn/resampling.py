@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -20,8 +21,11 @@ _MEANS: dict[int, Callable[..., Tensor]] = {1: F.avg_pool1d, 2: F.avg_pool2d, 3:
 _MAXIMA: dict[int, Callable[..., Tensor]] = {1: F.max_pool1d, 2: F.max_pool2d, 3: F.max_pool3d}
 _INTERPOLATIONS = {1: ("linear",), 2: ("bilinear", "bicubic"), 3: ("trilinear",)}
 
-_SMALLEST_SQUARE = 1e-6
-"""Added to each squared norm, so that a window of zeros has a mean, and derivatives."""
+_SMALLEST_SQUARE = 1e-7
+"""Added to each squared norm, in units of the image's largest, so that a window of zeros has a mean and derivatives."""
+
+_MAX_PLAIN_NEAREST = 32
+"""From a factor of 41, torch's `nearest` rounds some positions wrongly. `nearest-exact` does not, but exports worse."""
 
 
 class _Pool(EquivModule):
@@ -41,18 +45,19 @@ class _Pool(EquivModule):
     ) -> None:
         super().__init__(rep, rep, device, dtype)
         action = Grid.of([self.in_rep], self.dimensions, grid, axes)
-        self._padding = per_axis("padding", padding, action, minimum=0)
+        self.padding = per_axis("padding", padding, action, minimum=0)
         self.window = Window.read(action, kernel_size, kernel_size if stride is None else stride, padding, 1)
-        if any(2 * own > size for own, size in zip(self._padding, self.window.size)):
+        self.kernel_size, self.stride = self.window.size, self.window.stride
+        if any(2 * own > size for own, size in zip(self.padding, self.window.size)):
             raise ValueError(f"padding={padding} must be at most half of kernel_size={kernel_size}.")
         self.placements = (Placement.channels_first(action),) * 2
         self._runs = Grouping([run.index for run in self.in_rep.runs], self.constant)
 
     def _pooled(self, functions: dict[int, Callable[..., Tensor]], x: Tensor) -> Tensor:
-        return functions[self.dimensions](x, self.window.size, self.window.stride, self._padding)
+        return functions[self.dimensions](x, self.window.size, self.window.stride, self.padding)
 
     def extra_repr(self) -> str:
-        return f"{self.in_rep}, kernel_size={self.window.size}, stride={self.window.stride}, padding={self._padding}"
+        return f"{self.in_rep}, kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}"
 
 
 class _AvgPool(_Pool):
@@ -79,7 +84,9 @@ class _MaxPool(_Pool):
         """Picking one field would have to break ties, and with them the symmetry."""
         axis = self.placements[0].axis
         fields = self.widened(run).unflatten(axis, shape)  # (..., copies, field size, *grid)
-        weights = (fields.square().sum(axis) + _SMALLEST_SQUARE).square()
+        squares = fields.square().sum(axis)
+        largest = squares.detach().amax(list(range(axis + 1, 0)), keepdim=True)
+        weights = (squares / torch.where(largest > 0, largest, 1.0) + _SMALLEST_SQUARE).square()
         sums = self._pooled(_MEANS, (fields * weights.unsqueeze(axis)).flatten(axis - 1, axis))
         means = sums.unflatten(axis, shape) / self._pooled(_MEANS, weights).unsqueeze(axis)
         return means.flatten(axis - 1, axis).type_as(run)
@@ -164,15 +171,23 @@ class EquivUpsample(EquivModule):
         action = Grid.of([self.in_rep], None, grid, axes)
         if mode not in (modes := ("nearest", *_INTERPOLATIONS[action.dimensions])):
             raise ValueError(f"On a grid of {action.dimensions} axes, mode is one of {modes}; got {mode!r}.")
-        self._factors = [float(factor) for factor in per_axis("scale_factor", scale_factor, action)]
+        given = [int(each) if float(each).is_integer() else each for each in np.ravel(scale_factor).tolist()]
+        self._factors = [float(factor) for factor in per_axis("scale_factor", given, action)]
+        self._is_exact_nearest = mode == "nearest" and max(self._factors) > _MAX_PLAIN_NEAREST
         self.mode, self.align_corners = mode, align_corners
         self.placements = (Placement.channels_first(action),) * 2
 
     def forward(self, input: Tensor) -> Tensor:
+        if isinstance(input, Tensor) and input.dim() == len(self._factors) + 1 and input.shape[1] == self.in_rep.size:
+            raise ValueError(
+                f"EquivUpsample expects a batch, the channels and {len(self._factors)} axes of the grid; got shape "
+                f"{tuple(input.shape)}. For time series, pass grid=G.trivial_representation."
+            )
         check_grid_input(self, input, None)
+        mode = "nearest-exact" if self._is_exact_nearest else self.mode
         axis = self.placements[0].axis
         images = input.unsqueeze(0).flatten(0, axis - 1)  # torch's needs a batch.
-        y = F.interpolate(images, None, self._factors, self.mode, self.align_corners)
+        y = F.interpolate(images, None, self._factors, mode, self.align_corners)
         return y.view(input.shape[: axis + 1] + y.shape[axis + 1 :])
 
     def extra_repr(self) -> str:

@@ -76,6 +76,8 @@ class Scene:
         modules = modules_of(model)
         given = [] if grid is None else [Placement.channels_first(grid)]
         self.placements = list(dict.fromkeys(own for own in given + _placements(modules) if own.grid is not None))
+        if len({own.grid.axes for own in self.placements if own.grid and own.grid.dimensions > 1}) > 1:
+            raise ValueError("Some layers or arguments have axes='image', and others axes='array'. Give all the same.")
         self._restrictions = [module for module in modules if isinstance(module, EquivRestriction)]
 
     def locate(self, x: Any, rep: Representation | None, said: Placement | None) -> Signal:
@@ -93,7 +95,8 @@ class Scene:
         for placement in (*batched, *([said] if said else []), ROWS):
             if placement.fits(x.shape, rep.size):
                 return Signal(rep, placement)
-        raise ValueError(f"The check got a tensor of shape {tuple(x.shape)}, but {rep} has size {rep.size}.")
+        hint = " For images, pass `grid=`." if x.dim() > 2 and x.shape[1] == rep.size else ""
+        raise ValueError(f"The check got a tensor of shape {tuple(x.shape)}, but {rep} has size {rep.size}.{hint}")
 
     def in_one_group(self, signals: Sequence[Signal]) -> list[Signal]:
         """The signals as those of the smallest group that the model restricts them to."""

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..nn.module import EquivModule
 from ..nn.patches import EquivGridPositions, EquivPatchEmbedding
@@ -19,6 +19,11 @@ from .signals import Signal
 _SAMPLES, _IMAGES = 16, 2
 _SIDES = {1: range(16, 130), 2: range(16, 66), 3: range(8, 34)}
 """The sizes that are tried in turn for a grid of so many axes, until the model takes one."""
+
+_PLAIN_GRID_LAYERS = {
+    2: (nn.Conv2d, nn.ConvTranspose2d, nn.MaxPool2d, nn.AvgPool2d),
+    3: (nn.Conv3d, nn.ConvTranspose3d, nn.MaxPool3d, nn.AvgPool3d),
+}
 
 
 class Trial(NamedTuple):
@@ -49,6 +54,8 @@ def plan_trial(
     if grid is None and said is None and inputs and not Scene(module, None).placements:
         grid = _base_space(ins[0], inputs[0])
     action = None if grid is None else Grid.of([rep for rep in ins if rep is not None], None, grid, axes)
+    if action is None and not Scene(module, None).placements and (dimensions := _plain_grid(module, ins[0], inputs)):
+        action = Grid.of([rep for rep in ins if rep is not None], dimensions, None, axes)
     scene = Scene(module, action)
     if inputs is None:
         inputs = _random_inputs(module, ins, said or _first_placement(module, action), scene)
@@ -61,6 +68,15 @@ def _base_space(rep: Representation | None, x: Any) -> Representation | None:
     space = None if rep is None else rep.symmetry.base_space
     is_on_space = rep and space and isinstance(x, Tensor) and x.dim() == space.size + 2 and x.shape[1] == rep.size
     return space if is_on_space else None
+
+
+def _plain_grid(module: Any, rep: Representation | None, inputs: Any) -> int | None:
+    """The axes of the images that torch's own convolutions or pools take here, if the group can move those."""
+    for dimensions, kinds in _PLAIN_GRID_LAYERS.items():
+        is_image = not inputs or (isinstance(inputs[0], Tensor) and inputs[0].dim() == dimensions + 2)
+        if rep is not None and is_image and any(isinstance(part, kinds) for part in modules_of(module)):
+            return dimensions if getattr(rep.symmetry, "degree", None) == dimensions else None
+    return None
 
 
 def _first_placement(module: Any, grid: Grid | None) -> Placement:

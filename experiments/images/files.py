@@ -64,7 +64,8 @@ def _read_array(path: Path, name: str) -> np.ndarray:
         raise InputError(f"{path} is damaged, or is no .npz file. {_EXPECTED}") from error
     except ValueError as error:
         raise InputError(
-            f"{path}: cannot read `{name}`: {error}. It must be a plain array, so all images need one size."
+            f"{path}: cannot read `{name}`: {error}. It must be a plain array: all images need one size, and text "
+            "needs `.astype(str)`."
         ) from error
 
 

@@ -156,3 +156,32 @@ def test_the_positions_of_a_sequence_are_blamed_on_an_image(make):
 def test_refusals_name_the_cause(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("patch", [2, 4, 7, 8])
+def test_a_smooth_patch_embedding_sees_every_pixel(patch):
+    C8 = group("C8")
+    embed = eq.EquivPatchEmbedding(C8.trivial_representation, 32 * C8.regular_representation, 3 * patch, patch)
+    eq.assert_equivariant(embed)
+    responses = embed.proj(torch.eye(9 * patch**2).view(-1, 1, 3 * patch, 3 * patch)).flatten(1).norm(dim=1)
+    assert responses.min() > 0.15 * responses.max()
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e9])
+def test_the_maximum_of_vectors_does_not_depend_on_their_unit(scale):
+    pool, x = eq.EquivMaxPool2d(group("D4").standard_representation, 2), torch.randn(3, 2, 6, 6)
+    assert_close(pool(scale * x) / scale, pool(x))
+
+
+def test_upsampling_takes_any_whole_factor_and_no_time_series():
+    scalar, x = group("D4").trivial_representation, torch.randn(1, 1, 4, 4)
+    for factor in (2.0, 41):
+        expected = x.repeat_interleave(int(factor), 2).repeat_interleave(int(factor), 3)
+        assert torch.equal(eq.EquivUpsample(scalar, scale_factor=factor)(x), expected)
+    with pytest.raises(ValueError, match="For time series"):
+        eq.EquivUpsample(scalar, scale_factor=2)(x[:, :, 0])
+
+
+def test_frozen_positions_count_their_tokens():
+    with pytest.raises(AssertionError, match="16 tokens"):
+        eq.freeze(eq.EquivGridPositions(group("D4").regular_representation, 4))(torch.randn(1, 1, 8))

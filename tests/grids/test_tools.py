@@ -141,3 +141,16 @@ def test_a_compiled_network_takes_the_mirrors_for_changing_sizes(memory_format, 
         x = torch.randn(batch, 1, side, side).contiguous(memory_format=memory_format)
         found, expected = (torch.autograd.grad(f(x).sin().sum(), list(model.parameters())) for f in (compiled, model))
         assert_close(found, expected, rtol=1e-3, atol=1e-4)
+
+
+def test_torchs_own_layers_have_their_grid_moved():
+    rep, x = group("D4").regular_representation, torch.randn(2, 8, 8, 8)
+    assert eq.equivariance_error(eq.freeze(eq.EquivConv2d(rep, rep, 3, padding=1)), rep, rep, inputs=x) < 1e-5
+    broken = nn.Sequential(nn.Conv2d(8, 8, 3), eq.EquivBatchNorm2d(8 * rep.group.trivial_representation))
+    assert eq.equivariance_error(broken, inputs=x) > 0.1
+
+
+def test_layers_that_disagree_on_the_axes_are_named():
+    rep = group("D4").regular_representation
+    with pytest.raises(ValueError, match="Give all the same"):
+        eq.assert_equivariant(nn.Sequential(eq.EquivConv2d(rep, rep, 3, axes="array"), eq.EquivConv2d(rep, rep, 3)))
