@@ -4,13 +4,22 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test lint docs bench constraints
+.PHONY: run test test-floor lint docs bench constraints
 
 run: $(VENV)/installed
 	$(BIN)/eqlayers $(ARGS)
 
 test: $(VENV)/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -q $(ARGS)
+
+# The library's own tests on the oldest torch, with the rsl_rl of Isaac Lab 2.3. This torch takes several GB.
+FLOOR ?= .venv-floor
+test-floor:
+	$(PYTHON) -m venv $(FLOOR)
+	$(FLOOR)/bin/python -m pip install --quiet torch==2.7.0 'numpy<2' --editable '.[onnx]' pytest pytest-xdist \
+		'tensordict<0.11' tensorboard GitPython 'stable-baselines3<2.8'
+	$(FLOOR)/bin/python -m pip install --quiet --no-deps rsl-rl-lib==3.1.2
+	OMP_NUM_THREADS=1 $(FLOOR)/bin/pytest -n 2 -q --ignore tests/experiments $(ARGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

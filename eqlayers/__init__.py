@@ -1,6 +1,6 @@
 """Exactly equivariant PyTorch layers for any compact group."""
 
-from . import groups
+from . import groups, robots, stats
 from .basis import GroupHomomorphismBasis, IsotypicTensorCache
 from .models.mlp import EquivMLP
 from .models.transformer import EquivTransformerDecoderLayer, EquivTransformerEncoderLayer
@@ -11,12 +11,17 @@ from .nn.bilinear import EquivBilinear
 from .nn.convolution import EquivConv1d, EquivConv2d, EquivConv3d
 from .nn.dead import DeadOutputWarning
 from .nn.dropout import EquivDropout
+from .nn.film import EquivFiLM
+from .nn.invariant_parameter import InvariantParameter
 from .nn.linear import EquivLinear
 from .nn.module import EquivModule
+from .nn.normal import EquivNormal
 from .nn.normalization import EquivLayerNorm, EquivRMSNorm
+from .nn.normalizer import EquivNormalizer
 from .nn.patches import EquivGridPositions, EquivPatchEmbedding
 from .nn.pooling import InvariantMaxPool, InvariantPool
 from .nn.positions import EquivPositionalEmbedding, EquivRotaryEmbedding
+from .nn.recurrent import EquivGRU, EquivLSTM
 from .nn.resampling import (
     EquivAvgPool1d,
     EquivAvgPool2d,
@@ -29,6 +34,7 @@ from .nn.resampling import (
 from .nn.restriction import EquivRestriction
 from .nn.transposed_convolution import EquivConvTranspose1d, EquivConvTranspose2d, EquivConvTranspose3d
 from .symmetry import Group, Representation, as_representation, direct_sum
+from .tools import scripting  # noqa: F401  # It gives the layers their hook for `torch.jit.script`.
 from .tools.checks import assert_equivariant, equivariance_error
 from .tools.freezing import freeze
 from .tools.report import equivariance_report
@@ -51,7 +57,10 @@ __all__ = [
     "EquivConvTranspose2d",
     "EquivConvTranspose3d",
     "EquivDropout",
+    "EquivFiLM",
+    "EquivGRU",
     "EquivGridPositions",
+    "EquivLSTM",
     "EquivLayerNorm",
     "EquivLinear",
     "EquivMLP",
@@ -60,6 +69,8 @@ __all__ = [
     "EquivMaxPool3d",
     "EquivModule",
     "EquivMultiheadAttention",
+    "EquivNormal",
+    "EquivNormalizer",
     "EquivPatchEmbedding",
     "EquivPositionalEmbedding",
     "EquivRMSNorm",
@@ -71,6 +82,7 @@ __all__ = [
     "Group",
     "GroupHomomorphismBasis",
     "InvariantMaxPool",
+    "InvariantParameter",
     "InvariantPool",
     "IsotypicTensorCache",
     "Representation",
@@ -84,4 +96,6 @@ __all__ = [
     "freeze",
     "groups",
     "project_",
+    "robots",
+    "stats",
 ]

@@ -1,6 +1,9 @@
 """Every private name of torch that the library uses, each with a fallback that is safe, if slower."""
 
-from collections.abc import Callable, Collection
+import weakref
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -8,6 +11,7 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 BatchNormBase: Any = getattr(nn.modules.batchnorm, "_BatchNorm", nn.BatchNorm1d)
 """The class by which torch and Lightning find batch norms."""
@@ -182,6 +186,44 @@ def constant_when_compiled(function: F) -> F:
     """`torch.compiler.assume_constant_result`, without the second that importing the compiler takes."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+class _WhileScripting:
+    """Stands for False in a flag that `torch.jit.script` resets as it ends, however it ends, and so drops this."""
+
+    def __init__(self, value: Any, then: Callable[[], None]) -> None:
+        self.value = value
+        weakref.finalize(self, then)
+
+    def __bool__(self) -> bool:
+        return False
+
+
+def until_scripted(value: T, then: Callable[[], None]) -> T:
+    """The first `value` that is given during one call of `torch.jit.script`. Its `then` is called when that ends."""
+    script: Any = getattr(torch.jit, "_script", None)
+    if getattr(script, "_TOPLEVEL", True):
+        raise RuntimeError("This torch cannot script a live model and leave it as it is. Script `freeze(model)`.")
+    if not isinstance(script._TOPLEVEL, _WhileScripting):
+        script._TOPLEVEL = _WhileScripting(value, then)
+    return script._TOPLEVEL.value
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Pause `torch.jit.trace`."""
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)
+    try:
+        yield
+    finally:
+        torch._C._set_tracing_state(state)
+
+
+def when_traced(kind: type[nn.Module], call: Callable[..., Any]) -> None:
+    """Let `call(module, forward, *arguments)` stand for the `forward` of such modules under `torch.jit.trace`."""
+    if (usual := getattr(nn.Module, "_slow_forward", None)) and hasattr(torch._C, "_set_tracing_state"):
+        kind._slow_forward = lambda self, *given, **named: call(self, partial(usual, self), *given, **named)  # type: ignore[method-assign]
 
 
 def traceable_assert(condition: Any, message: str) -> None:

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .cli.prediction import predict
-    from .cli.symmetry_check import check_symmetries
+    from .cli.symmetry_check import check_data, check_symmetries
     from .options import configure
     from .runs.checkpoint import load_model
     from .training import fit
 
-__all__ = ["check_symmetries", "configure", "fit", "load_model", "predict"]
+__all__ = ["check_data", "check_symmetries", "configure", "fit", "load_model", "predict"]
 
 _MODULES = {
+    "check_data": "cli.symmetry_check",
     "check_symmetries": "cli.symmetry_check",
     "configure": "options",
     "fit": "training",

@@ -19,6 +19,7 @@ MODULES = [
     for path in sorted((ROOT / folder).rglob("*.py"))
     if ">>> " in path.read_text("utf-8")
 ]
+PAGES.remove(ROOT / "docs" / "robots.md")  # It needs a robot: see `tests/robots/test_recipes.py`.
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

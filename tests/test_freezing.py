@@ -136,3 +136,40 @@ def test_the_frozen_block_product_is_the_matrix(name, seed, monkeypatch):
         assert_close(frozen(input=x), nn.functional.linear(x, layer.weight, layer.bias))
     with pytest.raises((AssertionError, RuntimeError)):
         frozen(torch.randn(4, layer.in_features // 2, dtype=torch.float64))
+
+
+def test_a_frozen_mlp_is_a_plain_one():
+    rep = layer_rep("regular")
+    model, x = randomize(eq.EquivMLP(rep, rep, [64], activation="elu")), torch.randn(3, 32)
+    plain = nn.Sequential(nn.Linear(32, 64), nn.ELU(), nn.Linear(64, 32))
+    plain.load_state_dict(eq.freeze(model).state_dict())
+    assert list(map(type, eq.freeze(model))) == list(map(type, plain))
+    assert_close(plain(x), model(x))
+
+
+class Translator(nn.Module):
+    def __init__(self, rep):
+        super().__init__()
+        self.encoder = nn.TransformerEncoder(eq.EquivTransformerEncoderLayer(rep, 2, 16), 2, enable_nested_tensor=False)
+        self.decoder = nn.TransformerDecoder(eq.EquivTransformerDecoderLayer(rep, 2, 16), 2, eq.EquivLayerNorm(rep))
+        self.rnn, self.start = eq.EquivGRU(rep, rep, batch_first=True), eq.InvariantParameter(rep, 1.0)
+        self.noise = eq.EquivNormal(rep)
+
+    def forward(self, x, is_padding):
+        memory = self.encoder(x, src_key_padding_mask=is_padding)
+        y = self.decoder(x, memory, memory_key_padding_mask=is_padding, tgt_is_causal=True)
+        return self.rnn(y, self.start().expand(1, x.shape[0], -1))[0]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The TorchScript type system", "ignore:'norm' was")
+@pytest.mark.parametrize("name", ["regular", "O3"])
+def test_scripting_leaves_the_live_model_as_it_is(name):
+    model = randomize(Translator(layer_rep(name))).eval()
+    inputs, parts = (torch.randn(3, 5, layer_rep(name).size), torch.arange(5) > torch.ones(3, 1)), list(model.modules())
+    for source in (model, pickle.loads(pickle.dumps(copy.deepcopy(eq.freeze(model))))):
+        assert_close(torch.jit.script(source)(*inputs), model(*inputs), rtol=1e-4, atol=1e-4)
+    model.broken = ReadsWeights(layer_rep(name))
+    parts += model.broken.modules()
+    with pytest.raises(RuntimeError):
+        torch.jit.script(model)
+    assert list(model.modules()) == parts

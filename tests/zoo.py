@@ -59,10 +59,17 @@ def rotated(rep, rng):
     return rep.group.representation([rotation @ rep(g) @ rotation.T for g in rep.group.generators])
 
 
+def determinant(G):
+    """`pseudoscalar_representation`, which warns that Q8 could be a group of joint matrices."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return G.pseudoscalar_representation
+
+
 def random_rep(G, rng, max_size=40):
     """A sum of random fields, sometimes with shuffled coordinates."""
     V = G.standard_representation
-    pool = [G.trivial_representation, V, rotated(V, rng), G.pseudoscalar_representation, V.tensor(V)]
+    pool = [G.trivial_representation, V, rotated(V, rng), determinant(G), V.tensor(V)]
     pool += [G.regular_representation] if G.is_finite else []
     pool = [rep for rep in pool if rep.size <= max_size]
     rep = V
@@ -115,7 +122,7 @@ def grid_for(rep, axes):
         return axes * G.trivial_representation
     if G.degree == axes:
         return G.standard_representation
-    sign = G.pseudoscalar_representation
+    sign = determinant(G)
     return G.standard_representation + sign if (G.degree, axes) == (2, 3) else axes * sign
 
 
@@ -136,6 +143,29 @@ def restriction(rep, **options):
     return eq.EquivRestriction(rep, subgroup, **options)
 
 
+class NormalOfTensors(eq.EquivNormal):
+    """`export` and `vmap` return no distribution."""
+
+    def forward(self, mean):
+        distribution = super().forward(mean)
+        return distribution.mean * distribution.stddev
+
+
+class AddedParameter(eq.InvariantParameter):
+    input_reps = eq.EquivModule.input_reps
+
+    def forward(self, x):
+        self.check_input(x)
+        return x + super().forward()
+
+
+def normalizer(rep, **options):
+    module = eq.EquivNormalizer(rep, **options)
+    if not module.count.is_meta:
+        module.update(1 + 2 * torch.randn(20, rep.size, generator=torch.Generator().manual_seed(0)))
+    return module
+
+
 SIDE = 4
 """Of the grids that the layers below are given."""
 
@@ -149,6 +179,9 @@ WITH_STORAGE = {
     "EquivTransformerDecoderLayer": lambda rep, **kw: eq.EquivTransformerDecoderLayer(
         rep, 2, 16, 0.2, "silu", norm_first=True, memory_rep=rep + rep, **kw
     ),
+    "EquivGRU": lambda rep, **kw: eq.EquivGRU(rep, rep, 2, batch_first=True, dropout=0.2, **kw),
+    "EquivLSTM": lambda rep, **kw: eq.EquivLSTM(rep, rep, batch_first=True, bidirectional=True, **kw),
+    "EquivFiLM": lambda rep, **kw: eq.EquivFiLM(rep, rep + rep, **kw),
     "EquivConv1d": on_grid("EquivConv1d", 1, 3, sides=2, padding=2, dilation=2, padding_mode="circular"),
     "EquivConv2d": on_grid("EquivConv2d", 2, 3, sides=2, padding=1),
     "EquivConv3d": on_grid("EquivConv3d", 3, 2, sides=2, stride=2),
@@ -167,6 +200,9 @@ WITHOUT_STORAGE = {
     "InvariantPool": eq.InvariantPool,
     "EquivPositionalEmbedding": lambda rep, **kw: eq.EquivPositionalEmbedding(rep, 32, **kw),
     "EquivRotaryEmbedding": eq.EquivRotaryEmbedding,
+    "EquivNormalizer": normalizer,
+    "EquivNormal": NormalOfTensors,
+    "InvariantParameter": AddedParameter,
     "EquivBatchNorm2d": eq.EquivBatchNorm2d,
     "EquivBatchNorm3d": eq.EquivBatchNorm3d,
     "EquivAvgPool1d": on_grid("EquivAvgPool1d", 1, 2),
@@ -182,7 +218,7 @@ WITHOUT_STORAGE = {
 # Layers that differ from another only in their number of axes hold their weights as that one does.
 DENSE = [name for name in WITH_STORAGE if not name.endswith(("1d", "3d"))]
 MODULES = [*WITH_STORAGE, *(f"{name}:dense" for name in DENSE), *WITHOUT_STORAGE]
-WITH_TWO_PATHS = [*list(WITH_STORAGE)[:6], "EquivConv1d", "EquivConv2d"]
+WITH_TWO_PATHS = [*list(WITH_STORAGE)[:9], "EquivConv1d", "EquivConv2d"]
 
 
 def build(case, rep, **options):
@@ -193,6 +229,8 @@ def build(case, rep, **options):
 def force_path(monkeypatch, path):
     saving = 1e9 if path == "block" else -1e9
     monkeypatch.setattr(eq.GroupHomomorphismBasis, "block_saving", lambda self, *args, **kwargs: saving)
+    for kind in (eq.EquivGRU, eq.EquivLSTM):
+        monkeypatch.setattr(kind, "least_saving", 0)
     monkeypatch.setattr(convolution, "_MIN_MIRRORED_CHANNELS", 0)
     monkeypatch.setattr(convolution, "mirror_saving", lambda plan: Time(saving, 0))
 

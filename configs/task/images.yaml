@@ -17,6 +17,6 @@ augment: true
 batch_size: 32
 min_steps_per_epoch: 20
 optimizer:
-  lr: 0.01
+  lr: ${oc.select:image_lr,0.01}
 trainer:
   max_epochs: 40

@@ -1,6 +1,6 @@
 """Multi-head attention on projected queries, keys and values, with torch's masks.
 
-A frozen model carries this file's source, so it imports nothing but torch.
+A frozen model carries this file's source, so it imports nothing but torch, and keeps to what TorchScript can compile.
 """
 
 import math
@@ -34,26 +34,31 @@ def multi_head(
         may_fuse: Whether torch's fused kernel may be used. It has no forward-mode or batching rules.
         twice_differentiable: Whether to make up for the second derivative that it lacks.
     """
-    batch, shape = q.shape[:-2], q.shape
-    q, k, v = (_heads(x, math.prod(batch), num_heads) for x in (q, k, v))
+    batch, shape, count = list(q.shape[:-2]), q.shape, 1
+    for size in batch:
+        count *= size
+    q, k, v = _heads(q, count, num_heads), _heads(k, count, num_heads), _heads(v, count, num_heads)
     kernel_is_causal = is_causal and attn_mask is None and key_padding_mask is None and extra is None
     mask = _mask(q, k, batch, key_padding_mask, attn_mask, is_causal and not kernel_is_causal)
     if extra is not None:
-        keys, values = (_heads(x, 1, num_heads).expand(k.shape[0], -1, -1, -1).type_as(k) for x in extra.unbind())
-        k, v = torch.cat([k, keys], 2), torch.cat([v, values], 2)
-        mask = None if mask is None else F.pad(mask, (0, extra.shape[1]))
-    weights = None
+        more = _heads(extra, 2, num_heads).unsqueeze(1).expand(-1, count, -1, -1, -1).type_as(k)
+        k, v = torch.cat([k, more[0]], 2), torch.cat([v, more[1]], 2)
+        if mask is not None:
+            mask = F.pad(mask, (0, extra.shape[1]))
+    returned: Tensor | None = None
     if need_weights or not may_fuse:
         weights = F.dropout(_weights(q, k, mask, kernel_is_causal), dropout, dropout > 0)
         mixed = weights @ v
-        weights = weights.mean(1) if average_attn_weights else weights
-        weights = weights.reshape(*batch, *weights.shape[1:]) if need_weights else None
+        if need_weights:
+            weights = weights.mean(1) if average_attn_weights else weights
+            returned = weights.reshape(batch + list(weights.shape[1:]))
     else:
         mixed = F.scaled_dot_product_attention(q, k, v, mask, dropout, kernel_is_causal)
-        learns_mask = mask is not None and mask.requires_grad
-        if twice_differentiable and mixed.requires_grad and not (dropout or learns_mask):
-            mixed = _TwiceDifferentiable.apply(mixed, q, k, v, mask, kernel_is_causal)
-    return mixed.transpose(1, 2).reshape(shape), weights
+        if not torch.jit.is_scripting():
+            learns_mask = mask is not None and mask.requires_grad
+            if twice_differentiable and mixed.requires_grad and not (dropout or learns_mask):
+                mixed = _TwiceDifferentiable.apply(mixed, q, k, v, mask, kernel_is_causal)
+    return mixed.transpose(1, 2).reshape(shape), returned
 
 
 def _heads(x: Tensor, count: int, num_heads: int) -> Tensor:
@@ -62,23 +67,26 @@ def _heads(x: Tensor, count: int, num_heads: int) -> Tensor:
 
 
 def _mask(
-    q: Tensor, k: Tensor, batch: torch.Size, padding: Tensor | None, mask: Tensor | None, is_causal: bool
+    q: Tensor, k: Tensor, batch: list[int], padding: Tensor | None, mask: Tensor | None, is_causal: bool
 ) -> Tensor | None:
     """All masks as one term of the scores, if there is any."""
-    count, heads, queries, keys = *q.shape[:3], k.shape[2]
-    terms = [_causal(q, k)] if is_causal else []
+    count, heads, queries, keys = q.shape[0], q.shape[1], q.shape[2], k.shape[2]
+    total = _causal(q, k) if is_causal else None
     if mask is not None:
-        term = _additive(mask, (queries, keys) if mask.dim() == 2 else (count * heads, queries, keys), q, "attn_mask")
-        terms.append(term if mask.dim() == 2 else term.reshape(count, heads, queries, keys))
+        term = _additive(mask, [queries, keys] if mask.dim() == 2 else [count * heads, queries, keys], q, "attn_mask")
+        term = term if mask.dim() == 2 else term.reshape(count, heads, queries, keys)
+        total = term if total is None else total + term
     if padding is not None:
-        terms.append(_additive(padding, (*batch, keys), q, "key_padding_mask").reshape(count, 1, 1, keys))
-    return sum(terms[1:], terms[0]) if terms else None
+        shape = batch + [keys]  # noqa: RUF005  # TorchScript does not unpack lists.
+        term = _additive(padding, shape, q, "key_padding_mask").reshape(count, 1, 1, keys)
+        total = term if total is None else total + term
+    return total
 
 
-def _additive(mask: Tensor, shape: tuple[int, ...], like: Tensor, name: str) -> Tensor:
+def _additive(mask: Tensor, shape: list[int], like: Tensor, name: str) -> Tensor:
     """A boolean mask, True where attention is forbidden, or a float mask, as a term of the scores."""
-    if tuple(mask.shape) != shape:
-        raise ValueError(f"Expected {name} of shape {shape}, got {tuple(mask.shape)}.")
+    if list(mask.shape) != shape:
+        raise ValueError(f"Expected {name} of shape {shape}, got {list(mask.shape)}.")
     if mask.dtype == torch.bool:
         return torch.zeros_like(mask, dtype=like.dtype).masked_fill(mask, -math.inf)
     if not mask.is_floating_point():

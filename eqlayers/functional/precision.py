@@ -13,6 +13,8 @@ from .constants import NotFloatingError
 @constant_when_compiled
 def _float32_is_reduced(device_type: str) -> bool:
     backend = torch.backends.cuda if device_type == "cuda" else torch.backends.mkldnn
+    if not hasattr(torch.backends, "fp32_precision"):  # Before torch 2.9, one setting holds for all devices.
+        return torch.get_float32_matmul_precision() != "highest"
     return backend.matmul.fp32_precision not in ("ieee", "none")
 
 

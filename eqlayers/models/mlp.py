@@ -191,6 +191,10 @@ class EquivMLP(WithHiddenLayers):
             out_gain=options.out_gain,
         )
 
+    def __getitem__(self, index: int | slice) -> nn.Module:
+        """Of `layers`, for code that expects an `nn.Sequential`."""
+        return self.layers[index]
+
     def forward(self, input: Tensor) -> Tensor:
         self.check_input(input)
         layers = self.layers

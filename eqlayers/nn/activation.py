@@ -55,6 +55,11 @@ class EquivActivation(AlongAxis):
             self.bias = self.new_parameter(sum(self._gated))
         self.reset_parameters()
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether it is just `activation`."""
+        return not self._gated
+
     def reset_parameters(self) -> None:
         if self._gated:
             nn.init.ones_(self.weight)

@@ -52,8 +52,7 @@ class EquivMultiheadAttention(EquivModule):
     """
 
     bias_kv: nn.Parameter | None
-    _multi_head = staticmethod(multi_head)
-    """`freeze` puts a copy here that needs nothing of eqlayers."""
+    carried = staticmethod(multi_head)
 
     def __init__(
         self,
@@ -130,7 +129,7 @@ class EquivMultiheadAttention(EquivModule):
         is_compiled = torch.compiler.is_compiling() or isinstance(q, torch.fx.Proxy)
         call = (key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal)
         dropout, may_fuse = self.dropout if self.training else 0.0, is_compiled or not is_transformed()
-        results = self._multi_head(q, k, v, self._appended(), *call, self.num_heads, dropout, may_fuse, not is_compiled)
+        results = self.carried(q, k, v, self._appended(), *call, self.num_heads, dropout, may_fuse, not is_compiled)
         mixed, weights = results[0], results[1]  # By index, so that `freeze` can trace it.
         result = self.out_proj(mixed)
         return result if self.batch_first else result.movedim(-2, 0), weights

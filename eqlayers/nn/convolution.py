@@ -82,7 +82,7 @@ class ForwardConvolution(Convolution):
     def apply_kernel(self, x: Tensor, path: str) -> Tensor:
         """The convolution by torch's own, with a `dense` kernel, or through the `mirrors` if there are any."""
         if path == "dense":
-            return convolve(x, *self.kernel_and_bias(), self.window, self._padding_mode, self._groups)
+            return convolve(x, *self.weight_and_bias(), self.window, self._padding_mode, self._groups)
         assert self._mirrors is not None
         convolution = self._mirrors.get().convolution.get()
         coefficients, bias, _ = self._unscaled_operands()

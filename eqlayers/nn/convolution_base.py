@@ -65,8 +65,8 @@ class Convolution(StoredKernel):
     padding_mode = property(lambda self: self._padding_mode)
     groups = property(lambda self: self._groups)
 
-    def kernel_and_bias(self) -> tuple[Tensor, Tensor | None]:
-        kernel, bias = super().kernel_and_bias()
+    def weight_and_bias(self) -> tuple[Tensor, Tensor | None]:
+        kernel, bias = super().weight_and_bias()
         return self._in_own_format(kernel), bias
 
     def suit(self, weight: Tensor) -> None:

@@ -9,7 +9,8 @@ import torch
 from torch import nn
 
 from ..plans.coefficients import CoefficientLayout, DecomposedRun, Side
-from ..symmetry.matrices import Array, gaussian, listed
+from ..symmetry import Representation
+from ..symmetry.matrices import Array, gaussian
 from ..symmetry.products import MAX_TABLE_ROWS
 from .gated import GatedProducts
 from .stored_map import StoredMap
@@ -27,8 +28,8 @@ def _warn(message: str) -> None:
     warnings.warn(message, DeadOutputWarning, stacklevel=4)  # The line that builds the model.
 
 
-def _coordinates(runs: Sequence[DecomposedRun]) -> str:
-    return listed(np.concatenate([run.coordinates.ravel() for run in runs]))
+def _coordinates(rep: Representation, runs: Sequence[DecomposedRun]) -> str:
+    return rep.describe(np.concatenate([run.coordinates.ravel() for run in runs]))
 
 
 def _unshared(layout: CoefficientLayout, side: Side) -> tuple[list[DecomposedRun], int]:
@@ -42,8 +43,27 @@ def warn_of_unreached_outputs(layer: StoredMap, name: str) -> None:
     layout = layer.basis.layout
     if dead := [run for run in layout.out_side.runs if not layout.reached(run)]:
         _warn(
-            f"Outputs {_coordinates(dead)} of {name} share no irrep with the input, so no equivariant linear map "
-            "reaches them and they are dead. EquivMLP and EquivBilinear reach more."
+            f"Outputs {_coordinates(layer.out_rep, dead)} of {name} share no irrep with the input, so no equivariant "
+            "linear map reaches them and they are dead. EquivMLP and EquivBilinear reach more."
+        )
+
+
+def warn_of_ignored_condition(layer: StoredMap) -> None:
+    layout = layer.basis.layout
+    if ignored := [run for run in layout.in_side.runs if not layout.reached(run)]:
+        _warn(
+            f"Coordinates {_coordinates(layer.in_rep, ignored)} of the condition {layer.in_rep} share no irrep with "
+            "the features, and are ignored. Pass the condition through an EquivMLP first."
+        )
+
+
+def warn_of_unremembered_inputs(layer: StoredMap) -> None:
+    """For the map from a recurrent layer's input to its gates."""
+    partly, ignored = _unshared(layer.basis.layout, layer.basis.layout.in_side)
+    if ignored:
+        _warn(
+            f"Inputs {_coordinates(layer.in_rep, partly)} of {layer.in_rep} are ignored, in {ignored} dimensions: the "
+            "state lacks their irreps. Add those to hidden_rep, or pass the input through an EquivMLP first."
         )
 
 
@@ -53,10 +73,10 @@ def warn_of_missing_irreps(last: StoredMap) -> None:
     partly, missing = _unshared(layout, layout.out_side)
     if missing:
         _warn(
-            f"Outputs {_coordinates(partly)} lack irreps, so {missing} of the {last.out_rep.size} dimensions of the "
-            f"output {last.out_rep} are dead. Either the symmetry forces that, or they take more products of fields, "
-            f"which are formed once per hidden layer and only up to {MAX_TABLE_ROWS} entries. Add layers, or feed a "
-            "larger product in as an input."
+            f"Outputs {_coordinates(last.out_rep, partly)} lack irreps, so {missing} of the {last.out_rep.size} "
+            f"dimensions of the output {last.out_rep} are dead. Either the symmetry forces that, or they take more "
+            f"products of fields, which are formed once per hidden layer and only up to {MAX_TABLE_ROWS} entries. Add "
+            "layers, or feed a larger product in as an input."
         )
 
 
@@ -78,8 +98,9 @@ def warn_of_ignored_inputs(first: StoredMap) -> None:
     partly, ignored = _unshared(layout, layout.in_side)
     if ignored:
         _warn(
-            f"Inputs {_coordinates(partly)} of {first.in_rep} are ignored, in {ignored} dimensions: the first hidden "
-            "layer lacks their irreps, so they cannot matter. Add those fields to it, or give a width in its place."
+            f"Inputs {_coordinates(first.in_rep, partly)} of {first.in_rep} are ignored, in {ignored} dimensions: the "
+            "first hidden layer lacks their irreps, so they cannot matter. Add those fields to it, or give a width in "
+            "its place."
         )
 
 
@@ -96,8 +117,9 @@ def warn_of_vanishing_outputs(hidden: nn.Sequential, last: StoredMap, gain: floa
     fields = [run.coordinates for run in layout.out_side.runs if layout.reached(run)]
     if dead := [i for index in fields for i in index[vanishes[index].all(1)].ravel()]:
         _warn(
-            f"Outputs {listed(np.array(dead))} of {last.out_rep} are dead: they are zero for every input. Either the "
-            "symmetry forces that, as for a torque from a single vector, or they need more or wider hidden layers."
+            f"Outputs {last.out_rep.describe(np.array(dead))} of {last.out_rep} are dead: they are zero for every "
+            "input. Either the symmetry forces that, as for a torque from a single vector, or they need more or wider "
+            "hidden layers."
         )
     elif is_gated and (lost := _lost_dimensions(cast(StoredMap, hidden[0]), last, outputs)):
         _warn(

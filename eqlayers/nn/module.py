@@ -1,5 +1,7 @@
 """The base class of all layers."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -42,6 +44,8 @@ class EquivModule(Checkpointed):
 
     placements: tuple[Placement, Placement] = (ROWS, ROWS)
     """Of the input and of the output."""
+    carried: Any = None
+    """A function that `forward` calls and that cannot be traced. A frozen layer carries the source of its file."""
 
     def __init__(
         self,
@@ -62,6 +66,16 @@ class EquivModule(Checkpointed):
     def input_reps(self) -> tuple[Representation, ...]:
         """How each of the leading arguments of `forward` transforms."""
         return (self.in_rep,)
+
+    @property
+    def optional_reps(self) -> tuple[Representation, ...]:
+        """How the arguments after those transform, if they are given. One of them may be a tuple of tensors."""
+        return ()
+
+    @property
+    def output_reps(self) -> tuple[Representation, ...]:
+        """How each of the leading tensors of the result transforms."""
+        return (self.out_rep,)
 
     def check_input(self, x: Tensor, rep: Representation | None = None, name: str = "input") -> None:
         """Refuse all but a floating-point tensor with `rep.size` features. By default, `rep` is `in_rep`."""

@@ -51,12 +51,6 @@ class StoredKernel(StoredMap):
     def _stencils(self, profile: str) -> Array | None:
         return taps_of(self.grid, self.window.size, profile).stencils
 
-    def kernel_and_bias(self) -> tuple[Tensor, Tensor | None]:
-        """`weight` and `bias`, as a forward pass needs them."""
-        coefficients, bias, scale = self._unscaled_operands()
-        kernel = self._form.weight(self.basis.scaled_matrix(coefficients, scale))
-        return kernel, None if bias is None else self._invariants.expand(bias)
-
     def fingerprint(self) -> list[float]:
         return super().fingerprint() + records.fingerprint(self.basis.in_rep)
 

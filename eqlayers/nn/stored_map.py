@@ -124,6 +124,12 @@ class StoredMap(EquivModule):
         coefficients, bias, scale = self._unscaled_operands()
         return self.basis.affine(x, coefficients, bias, path, scale)
 
+    def weight_and_bias(self) -> tuple[Tensor, Tensor | None]:
+        """`weight` and `bias`, as a forward pass needs them."""
+        coefficients, bias, scale = self._unscaled_operands()
+        weight = self._form.weight(self.basis.scaled_matrix(coefficients, scale))
+        return weight, None if bias is None else self._invariants.expand(bias)
+
     def _unscaled_operands(self) -> tuple[Tensor, Tensor | None, float]:
         """`operands`, with the factor that the coefficients still lack."""
         weight, bias = self.stored()

@@ -53,7 +53,7 @@ class TransposedConvolution(Convolution):
         check_grid_input(self, input, None)
         extra = self.output_padding if output_size is None else self._padding_for(input, output_size)
         convolve = TRANSPOSED_CONVOLUTIONS[self.dimensions]
-        return convolve(input, *self.kernel_and_bias(), self.stride, self.padding, extra, self.groups, self.dilation)
+        return convolve(input, *self.weight_and_bias(), self.stride, self.padding, extra, self.groups, self.dilation)
 
     def _padding_for(self, x: Tensor, output_size: Sequence[int]) -> tuple[int, ...]:
         sizes, wanted = x.shape[-self.dimensions :], output_size[-self.dimensions :]

@@ -1,7 +1,8 @@
 """The door: whatever users pass as a representation becomes our one type here."""
 
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from itertools import accumulate, pairwise
 from typing import Any
 
 from .escnn_adapter import from_escnn, is_escnn
@@ -29,14 +30,23 @@ def as_representation(rep: RepresentationLike) -> Representation:
     )
 
 
-def direct_sum(reps: Iterable[RepresentationLike]) -> Representation:
-    """The representations laid out one after another.
+def direct_sum(reps: Iterable[RepresentationLike] | Mapping[str, RepresentationLike]) -> Representation:
+    """The representations laid out one after another. With a dictionary, the parts keep their names.
 
     Examples:
         >>> import eqlayers as eq
         >>> eq.direct_sum([eq.groups.cyclic(4).regular_representation] * 8).size
         32
+        >>> G = eq.groups.orthogonal(3)
+        >>> eq.direct_sum({"mass": G.trivial_representation, "velocity": G.standard_representation})
+        O(3)[mass(1) + velocity(3)]
     """
+    if isinstance(reps, Mapping):
+        if not all(isinstance(name, str) for name in reps):
+            raise TypeError(f"The names of parts are strings, got {list(reps)}.")
+        parts = [as_representation(rep) for rep in reps.values()]
+        bounds = pairwise(accumulate((part.size for part in parts), initial=0))
+        return direct_sum(parts).named({name: slice(*own) for name, own in zip(reps, bounds)})
     converted: dict[int, tuple[RepresentationLike, Representation]] = {}  # Holds each object, so no id is reused.
     summands, size = [], 0
     for rep in reps:

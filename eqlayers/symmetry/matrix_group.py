@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from itertools import permutations, product
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +16,7 @@ from scipy.linalg import block_diag
 
 from . import actions
 from .blocks import Relabellings, distinct_blocks
+from .by_names import matrices_from_names
 from .field import Field
 from .matrices import EXACT, Array, distance, listed, read_matrix, read_operators
 from .representation import Group, Representation
@@ -84,7 +87,21 @@ class MatrixGroup(Group):
     @cached_property
     def pseudoscalar_representation(self) -> Representation:
         """One number that is multiplied by the determinant."""
+        if self._may_be_of_joints():
+            warnings.warn(
+                f"{self} is given by {self.degree} x {self.degree} matrices, and their determinant does not say which "
+                "elements mirror space. For a robot, define the group by its 3 x 3 matrices, as `robots.from_urdf` "
+                "does, and give the joints' matrices to `G.representation`. For this determinant itself, use "
+                "`G.representation([[[np.linalg.det(g)]] for g in G.generators])`.",
+                stacklevel=3,
+            )
         return Representation.of_action(self, partial(actions.determinant, actions.standard))
+
+    def _may_be_of_joints(self) -> bool:
+        """Whether the generators permute and flip more than three coordinates, or swap an even number of pairs."""
+        if self.degree <= 3 or self.factors or not np.isin(self.generators, (-1, 0, 1)).all():
+            return False
+        return bool(np.min(self.generators) < 0 or np.linalg.det(self.generators).min() > 0)
 
     @cached_property
     def pseudovector_representation(self) -> Representation:
@@ -107,6 +124,30 @@ class MatrixGroup(Group):
         Rounded matrices (float32, four decimals) are polished to an exact representation, which may be only as
         far from them as their own digits explain. Large signed permutations may be SciPy sparse matrices.
         """
+        return self._representation(images, listed)
+
+    def signed_permutation(self, names: Sequence[str], swap: Any = None, flip: Any = None) -> Representation:
+        """The representation on coordinates with these names.
+
+        In a pattern, `*` stands for any text and `?` for one letter. With several generators, `swap` and `flip` are
+        lists with one entry for each.
+
+        Args:
+            swap: Pairs of patterns whose names change places, as a dictionary or a list. A longer tuple is a cycle.
+            flip: Patterns of the names whose values change sign as they move.
+
+        Examples:
+            >>> import numpy as np, torch, eqlayers as eq
+            >>> G = eq.groups.from_generators([np.diag([1, -1, 1])])
+            >>> names = ["left_roll", "left_knee", "right_roll", "right_knee"]
+            >>> joints = G.signed_permutation(names, swap={"left_*": "right_*"}, flip=["*_roll"])
+            >>> joints.act(G.generators[0], torch.tensor([1, 2, 3, 4]))
+            tensor([-3,  4, -1,  2])
+        """
+        matrices = matrices_from_names(names, swap, flip, len(self.generators))
+        return self._representation(matrices, lambda index: str([names[k] for k in index]))
+
+    def _representation(self, images: Iterable[ArrayLike], describe: Callable[[Array], str]) -> Representation:
         matrices = read_operators(images, "Matrix")
         if len(matrices) != len(self.generators):
             raise ValueError(
@@ -119,7 +160,7 @@ class MatrixGroup(Group):
             try:
                 runs.append((fields.field(block), index))
             except NoHomomorphismError as error:
-                raise NoHomomorphismError(f"{error} The fault is on coordinates {listed(index[0])}.") from None
+                raise NoHomomorphismError(f"{error} The fault is on coordinates {describe(index[0])}.") from None
         return Representation(self, runs)
 
     def lift(self, rep: Representation, factor: int | None = None) -> Representation:

@@ -6,6 +6,7 @@ hands out representations and each of those asks its group for more, so the two 
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial, reduce
@@ -18,7 +19,8 @@ from . import actions
 from .field import MAX_FIELD_SIZE, Field, FieldGroup, check_field_size
 from .irreps import Irrep, IrrepId, Part
 from .limits import MAX_SIZE, check_field_entries, check_matrix_size, check_size, too_many_coordinates
-from .matrices import Array, components, read_count, support
+from .matrices import Array, components, listed, read_count, support
+from .on_tensors import OnTensors
 from .tensor_fields import is_scalar, product_blocks, product_fields
 
 _FIELD_OVERHEAD = 64
@@ -111,11 +113,12 @@ class Run(NamedTuple):
         return len(self.index)
 
 
-class Representation:
+class Representation(OnTensors):
     """An orthogonal action of a group on vectors of length `size`. Immutable; compared by content.
 
     Get one from a group, and combine them with `a + b`, `3 * a` and `a.tensor(b)`. `rep(g)` is the
-    matrix of a group element, and `rep[2:5]` the representation on those coordinates.
+    matrix of a group element, and `rep[2:5]` the representation on those coordinates. `names` has the slice of each
+    named part, and `rep["name"]` its representation.
 
     Examples:
         >>> import eqlayers as eq
@@ -142,7 +145,7 @@ class Representation:
         self.symmetry = symmetry
         self.runs: tuple[Run, ...] = tuple(Run(field, index[np.argsort(index[:, 0])]) for field, index in joined)
         self.size: int = sum(run.index.size for run in self.runs)
-        self._is_isotypic = isotypic
+        self._is_isotypic, self.names = isotypic, {}
 
     @classmethod
     def of_fields(cls, symmetry: Group, fields: Iterable[tuple[Field, int]]) -> Representation:
@@ -163,6 +166,17 @@ class Representation:
             block = partial(actions.on_coordinates, action, index)
             runs.append((symmetry.field(block, made_of, images[:, index[:, None], index]), index[None]))
         return cls(symmetry, runs)
+
+    def named(self, names: dict[str, slice]) -> Representation:
+        """The same, with names for some stretches of its coordinates."""
+        result = copy.copy(self)
+        result.names = names
+        return result
+
+    def describe(self, coordinates: Array) -> str:
+        """Some coordinates for a message, with the names of the parts that hold them."""
+        parts = [name for name, span in self.names.items() if np.isin(coordinates, np.r_[span]).any()]
+        return listed(coordinates) + (f" (in {', '.join(map(repr, parts))})" if parts else "")
 
     @property
     def group(self) -> Any:
@@ -304,14 +318,18 @@ class Representation:
         for run, action in zip(self.runs, field_actions):
             for field, index in self.of_action(symmetry, action, [run.field]).runs:
                 runs.append((field, run.index[:, index].reshape(-1, field.size)))
-        return Representation(symmetry, runs)
+        return Representation(symmetry, runs).named(self.names)
 
     def __abs__(self) -> Representation:
         if not all(field.is_signed_permutation for field in self.fields):
             raise ValueError(f"abs drops the signs of a signed permutation, and {self} is not one.")
         return self.pulled_back(self.symmetry, [partial(actions.unsigned, field) for field in self.fields])
 
-    def __getitem__(self, coordinates: slice | Sequence[int] | Array) -> Representation:
+    def __getitem__(self, coordinates: Any) -> Representation:
+        if isinstance(coordinates, str):
+            if coordinates not in self.names:
+                raise KeyError(f"{self} has no part {coordinates!r}.")
+            coordinates = self.names[coordinates]
         chosen = np.atleast_1d(np.arange(self.size)[coordinates])
         if not 0 < len(chosen) == len(set(chosen)):
             raise ValueError(f"Expected one or more distinct coordinates, got {chosen.tolist()}.")
@@ -366,6 +384,8 @@ class Representation:
         return self
 
     def __repr__(self) -> str:
+        if self.names and sum(span.stop - span.start for span in self.names.values()) == self.size:
+            return f"{self.symmetry}[{' + '.join(f'{n}({s.stop - s.start})' for n, s in self.names.items())}]"
         terms = [f"{run.copies} x {run.field}" if run.copies > 1 else repr(run.field) for run in self.runs]
         return f"{self.symmetry}[{' + '.join(terms)}]"
 
@@ -379,7 +399,7 @@ def check_same_group(first: Representation, *others: Representation) -> None:
 
 
 def concatenate(reps: Sequence[Representation]) -> Representation:
-    """The direct sum."""
+    """The direct sum. Its parts keep their names, unless two have the same."""
     check_same_group(*reps)
     check_size(sum(rep.size for rep in reps), f"The sum of these {len(reps)} representations")
     starts = np.cumsum([0] + [rep.size for rep in reps])
@@ -392,4 +412,9 @@ def concatenate(reps: Sequence[Representation]) -> Representation:
         for repeats in positions.values()
         for field, index in reps[repeats[0]].runs
     ]
-    return Representation(reps[0].symmetry, runs)
+    names = [
+        (name, slice(int(start + span.start), int(start + span.stop)))
+        for start, rep in zip(starts, reps)
+        for name, span in rep.names.items()
+    ]
+    return Representation(reps[0].symmetry, runs).named(dict(names) if len(dict(names)) == len(names) else {})

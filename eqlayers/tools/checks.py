@@ -12,7 +12,7 @@ from ..functional.constants import NotFloatingError
 from ..functional.precision import matmul_is_reduced
 from ..symmetry import RepresentationLike
 from ..symmetry.representation import check_same_group
-from .declarations import Reps, modules_of
+from .declarations import Reps, modules_of, tensors_of
 from .deviation import Deviation
 from .signals import Motion, Signal, motions_for
 from .trials import Trial, fresh, plan_trial, undisturbed
@@ -27,6 +27,8 @@ class Measurement(NamedTuple):
     """The default for the precision of the computation."""
     is_constant: bool
     """Whether no output depended on the inputs, so that the error says nothing."""
+    parts: tuple[str, ...] = ()
+    """The named parts of the outputs that are beyond the default tolerance."""
 
 
 def equivariance_error(
@@ -53,7 +55,8 @@ def equivariance_error(
         module: A module or a function.
         in_rep: How the features of the input transform; by default, as the module says. For several inputs,
             a tuple, with None for those that stay as they are.
-        out_rep: The same for the output. Further entries of a tuple output must be invariant.
+        out_rep: The same for the output. Further entries of a tuple output must be invariant. A distribution is
+            judged by its mean and its density.
         inputs: An example input with any leading axes, or a tuple of arguments. By default, 16 random rows
             (or tokens), or two small images, on the module's device and in its dtype.
         grid: With `axes`, as for `EquivConv2d`. It is needed only for images that no layer of ours in the module sees.
@@ -82,13 +85,14 @@ def assert_equivariant(
     The default leaves room for the rounding of a deep model: 1e-4 in float32, 1e-10 in float64, and 16
     units of rounding in half precision, under autocast or with TF32.
     """
-    error, default, is_constant = measure(module, plan_trial(module, in_rep, out_rep, inputs, grid, axes))
+    error, default, is_constant, parts = measure(module, plan_trial(module, in_rep, out_rep, inputs, grid, axes))
     tolerance = default if tolerance is None else tolerance
     name = getattr(module, "__name__", type(module).__name__)
     if math.isnan(error):
         raise AssertionError(f"Only the identity maps the grid of {name} to itself, so nothing was tested.")
     if not error <= tolerance:
         cause = "its output is not finite" if math.isinf(error) else f"error {error:.2g} > tolerance {tolerance:.2g}"
+        cause += f", in the output's {', '.join(map(repr, parts))}" if parts else ""
         raise AssertionError(f"{name} is not equivariant: {cause}. equivariance_report shows the error by layer.")
     if is_constant:
         raise AssertionError(
@@ -101,7 +105,7 @@ def measure(function: Callable[..., Any], trial: Trial, **keywords: Any) -> Meas
     def run(given: Sequence[Any]) -> list[Tensor | None]:
         with undisturbed(function, trial.arguments):
             result = function(*given, **keywords)
-        results = result if isinstance(result, tuple | list) else [result]
+        results = tensors_of(result)
         if not isinstance(results[0], Tensor) or not all(y is None or isinstance(y, Tensor) for y in results):
             raise TypeError(f"Expected a tensor or a tuple of tensors as output, got {type(result).__name__}.")
         return [None if y is None else y.detach().clone() for y in results]
@@ -125,16 +129,19 @@ def measure(function: Callable[..., Any], trial: Trial, **keywords: Any) -> Meas
     rows = max(math.prod(outs[0].rows(reference[0]).shape[:-1]), 1)
     seeds = range(math.ceil(_NUDGED_ROWS / rows))
     nudged = [(run_moved(motions[-1], seed, step), run_moved(motions[-1], seed, -step)) for seed in seeds]
-    errors, is_constant = [0.0], True
+    errors, is_constant, parts = [0.0], True, []
     for k, (output, signal) in enumerate(zip(reference, outs)):
         if output is not None and output.numel():
             values, results = signal.rows(output), [signal.rows(y[k]) for y in moved]
             with np.errstate(all="ignore"):  # An output that is not finite is reported as such.
                 pairs = [(signal.rows(up[k]), signal.rows(down[k])) for up, down in nudged]
                 deviation = Deviation(signal.rep, results[-1], pairs, step, eps)
-                errors += [deviation.error(y, signal.moved(values, motion)) for y, motion in zip(results, motions)]
+                expected = [signal.moved(values, motion) for motion in motions]
+                errors += map(deviation.error, results, expected)
+                parts += deviation.parts_beyond(tolerance, results, expected)
             is_constant &= deviation.is_constant
-    return Measurement(max(errors) if all(map(math.isfinite, errors)) else math.inf, tolerance, is_constant)
+    error = max(errors) if all(map(math.isfinite, errors)) else math.inf
+    return Measurement(error, tolerance, is_constant, tuple(parts))
 
 
 def _signals(trial: Trial, outputs: Sequence[Tensor | None]) -> tuple[list[Signal], list[Signal]]:
@@ -159,6 +166,7 @@ def _last_digit(x: Any) -> float:
 
 def _check_dtype(x: Any, signal: Signal) -> None:
     rep = signal.rep
+    x = tensors_of(x)[0] if rep is not None else x
     if rep is not None and not (x.is_floating_point() or all(field.is_signed_permutation for field in rep.fields)):
         raise NotFloatingError(f"{rep} turns numbers into fractions, so the check expects an input", x.dtype)
 
@@ -167,6 +175,8 @@ def _moved(x: Any, signal: Signal, motion: Motion, random: np.random.Generator, 
     """An input, moved, and nudged at random by a share `step` of its spread. It is new, so a module may write to it."""
     if signal.rep is None:
         return fresh(x)
+    if isinstance(x, tuple):
+        return tuple(_moved(each, signal, motion, random, step) for each in x)
     values = signal.moved(signal.rows(x), motion)
     if step and x.is_floating_point() and x.numel():
         sizes, spread = np.abs(values), values.reshape(-1, signal.rep.size).std(0)

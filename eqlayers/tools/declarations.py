@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
 from ..basis import GroupHomomorphismBasis
 from ..nn.module import EquivModule
@@ -42,7 +44,25 @@ def declared(module: Any) -> tuple[Any, Any]:
     first, last = _ends(module)
     if first is None:
         return None, None
-    return getattr(first, "input_reps", first.in_rep), getattr(last, "out_rep", None)
+    return getattr(first, "input_reps", first.in_rep), getattr(last, "output_reps", getattr(last, "out_rep", None))
+
+
+def declared_arguments(module: Any) -> Known:
+    """The representations of all arguments that a module declares, the optional ones too."""
+    return as_known(declared(module)[0]) + getattr(module, "optional_reps", ())
+
+
+def tensors_of(result: Any) -> list[Tensor | None]:
+    """The tensors in a result, with nested tuples laid flat.
+
+    A distribution gives its mean, and its density at zero, which is invariant only if its spread transforms rightly.
+    """
+    if isinstance(result, Distribution):
+        density = result.log_prob(torch.zeros_like(result.mean))
+        return [result.mean, density.unsqueeze(-1) if result.event_shape else density.sum(-1, keepdim=True)]
+    if isinstance(result, tuple | list):
+        return [tensor for entry in result for tensor in tensors_of(entry)]
+    return [result]
 
 
 def declared_placement(module: Any, side: int) -> Placement | None:
@@ -85,6 +105,7 @@ class Scene:
 
         A tensor is on a grid if it has a batch, the features and as many other axes as that grid.
         """
+        x = x[0] if isinstance(x, tuple) and x else x
         if rep is None or not isinstance(x, Tensor):
             return Signal(None)
         known = [own for own in (said, *self.placements) if own is not None and own.grid is not None]

@@ -59,3 +59,13 @@ class Deviation:
         excess = (self._sizes(difference) - self._rounding).clip(0)
         by_field = excess / np.maximum(self._scale, excess / 2).clip(1e-300)
         return float(np.max([whole, *by_field]))
+
+    def parts_beyond(self, tolerance: float, actual: Sequence[Array], expected: Sequence[Array]) -> list[str]:
+        """The named parts of the output whose own error is larger."""
+        names = []
+        for name, span in ({} if self._rep is None else self._rep.names).items():
+            is_own = np.isin(np.arange(expected[0].shape[-1]), np.r_[span])
+            pairs = [(y, wanted) for y, wanted in zip(actual, expected) if y.shape == wanted.shape]
+            if not all(self.error(np.where(is_own, y, wanted), wanted) <= tolerance for y, wanted in pairs):
+                names.append(name)
+        return names

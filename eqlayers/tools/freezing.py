@@ -1,8 +1,6 @@
 """An inference copy of a model that needs nothing but torch."""
 
 import copy
-import inspect
-import operator
 from collections.abc import Callable
 from functools import cached_property, partial
 from itertools import chain
@@ -10,24 +8,32 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
-from .._torch import BatchNormBase, has_hooks, traceable_assert
+from .._torch import BatchNormBase, has_hooks
 from ..basis import GroupHomomorphismBasis
-from ..functional import attention, carried
+from ..models.mlp import EquivMLP
+from ..nn.activation import EquivActivation
 from ..nn.attention import EquivMultiheadAttention
 from ..nn.convolution import ForwardConvolution
 from ..nn.convolution_base import Convolution, settings_of
 from ..nn.linear import EquivLinear
 from ..nn.module import EquivModule
+from ..nn.normalizer import EquivNormalizer
+from ..nn.recurrent import EquivGRU, EquivLSTM, Recurrent
 from ..nn.stored_map import StoredMap
 from ..nn.transposed_convolution import TransposedConvolution
 from ..symmetry import Representation
 from .frozen_product import FrozenProduct
+from .graphs import attach, holder, suit_stacks, trace
 
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.TransformerEncoder, nn.TransformerDecoder)
 """Modules that only call their children. Any other may also read their attributes."""
+
+_SIZES = ("in_features", "out_features", "input_size", "hidden_size", "num_layers")
+"""What exporters read of a layer."""
 
 
 @torch.no_grad()
@@ -47,7 +53,18 @@ def freeze(model: nn.Module) -> nn.Module:
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"Expected an nn.Module, got {type(model).__name__}.")
-    return _Freezer().frozen(copy.deepcopy(model).eval().requires_grad_(False), is_read=False).eval()
+    with _Detaching():
+        twin = copy.deepcopy(model)
+    return _Freezer().frozen(twin.eval().requires_grad_(False), is_read=False).eval()
+
+
+class _Detaching(TorchFunctionMode):
+    """Lets `deepcopy` take a tensor that autograd made, such as a policy's last distribution or hidden state."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        if function is Tensor.__deepcopy__ and not arguments[0].is_leaf:
+            return arguments[0].detach().clone()
+        return function(*arguments, **(keywords or {}))
 
 
 class _Freezer:
@@ -89,33 +106,62 @@ class _Freezer:
 
     def _layer(self, module: EquivModule, is_read: bool, is_inner: bool) -> nn.Module:
         self._compute_weights(module)
+        if _is_stock(module, EquivMLP) and type(module.layers) is nn.Sequential and not has_hooks(module.layers):
+            return self._sequence(module, is_read, is_inner)
         linear = self._linears.get(module) if isinstance(module, EquivLinear) else None
         if linear is not None and linear.is_plain:
             result: nn.Module = linear.as_torch()
+        elif isinstance(module, Recurrent) and module.is_plain and _is_stock(module, EquivGRU, EquivLSTM):
+            result = self._plain_recurrent(module)
+            vars(result).update(_sizes(module))
+            return result
         elif (convolution := self._plain_convolution(module)) is not None:
             result = convolution
         else:
-            # A traced `output_size` would have no value.
-            function = (lambda input: module(input)) if isinstance(module, Convolution) else module
-            result = self._trace(function, f"Frozen{type(module).__name__}", len(module.input_reps))
-            if isinstance(inner := getattr(module, "self_attn", None), EquivMultiheadAttention):
-                # All that nn.TransformerEncoder and nn.TransformerDecoder ask of a layer.
-                stand_in = {"self_attn": SimpleNamespace(batch_first=inner.batch_first)}
-                vars(result).update(stand_in)
-                vars(result)["meta"]["_user_preserved_attributes"] = stand_in
-            result = _holder(result) if is_read else result
+            result = self._graph(module)
+            result = holder(result) if is_read else result
         if is_read:
             self._expose(module, result, is_inner)
         return result
 
+    def _graph(self, module: EquivModule) -> nn.Module:
+        # A traced `output_size` would have no value.
+        function = (lambda input: module(input)) if isinstance(module, Convolution) else module
+        graph = self._trace(function, f"Frozen{type(module).__name__}", len(module.input_reps))
+        if isinstance(attention := getattr(module, "self_attn", None), EquivMultiheadAttention):
+            suit_stacks(graph, attention.batch_first)
+        attach(graph, **{name: getattr(module, name) for name in _SIZES if hasattr(module, name)})
+        return graph
+
+    def _sequence(self, model: Any, is_read: bool, is_inner: bool) -> nn.Module:
+        """An MLP as the `nn.Sequential` of its layers, as code that exports or loads a plain one expects."""
+        parts = [
+            layer.activation
+            if _is_stock(layer, EquivActivation) and layer.is_pointwise and isinstance(layer.activation, nn.Module)
+            else self.frozen(layer, is_read, is_inner=True)
+            for layer in model.layers
+        ]
+        result = nn.Sequential(*parts)
+        if is_read:
+            vars(result).update(_sizes(model), layers=nn.Sequential(*parts))
+        return result
+
+    def _plain_recurrent(self, module: Recurrent) -> nn.Module:
+        settings = {name: getattr(module, name) for name in ("num_layers", "bias", "batch_first", "bidirectional")}
+        result = module.counterpart(module.input_size, module.hidden_size, **settings, device="meta")
+        for name, tensor in module.formed_weights().items():
+            if hasattr(result, name):
+                setattr(result, name, nn.Parameter(self._keep(tensor), requires_grad=False))
+        result.flatten_parameters()
+        return result
+
     def _plain_convolution(self, module: EquivModule) -> nn.Module | None:
         """torch's own, unless it would lose a hook, a subclass's code or the check of the grid's size."""
-        if not isinstance(module, Convolution) or has_hooks(module):
+        if not (isinstance(module, Convolution) and _is_stock(module, ForwardConvolution, TransposedConvolution)):
             return None
-        is_stock = type(module).forward in (ForwardConvolution.forward, TransposedConvolution.forward)
-        if not is_stock or (module.window.strict_axes and not module.transposed):
+        if module.window.strict_axes and not module.transposed:
             return None
-        weight, bias = (None if tensor is None else self._keep(tensor) for tensor in module.kernel_and_bias())
+        weight, bias = (None if tensor is None else self._keep(tensor) for tensor in module.weight_and_bias())
         sizes = module.in_channels, module.out_channels
         return _holding(module.counterpart(*sizes, **settings_of(module), device="meta"), weight, bias)
 
@@ -129,9 +175,14 @@ class _Freezer:
         if isinstance(module, StoredMap):
             computed: Any = self._linears[module] if isinstance(module, EquivLinear) else module
             tensors = ({} if is_inner else tensors) | {"weight": computed.weight, "bias": computed.bias}
+        for name in ("mean", "var", "std"):
+            if isinstance(getattr(type(module), name, None), property):
+                tensors[name] = getattr(module, name)
         for name, tensor in tensors.items():
             if not hasattr(result, name):
                 result.register_buffer(name, None if tensor is None else self._keep(tensor))
+        if isinstance(module, EquivNormalizer):
+            result.add_module("inverse", self._trace(module.inverse, "FrozenInverse"))
         for name, child in module.named_children():
             # A frozen basis is large, so only a layer that the user's code holds itself keeps it.
             if not (isinstance(child, BatchNormBase) or (is_inner and isinstance(child, GroupHomomorphismBasis))):
@@ -141,7 +192,7 @@ class _Freezer:
         def linear(x: Tensor, w_dof: Tensor, bias: Tensor | None = None, path: str = "auto") -> Tensor:
             return F.linear(x, basis.forward(w_dof), bias)
 
-        result = _holder(self._trace(basis.forward, "FrozenBasis"))
+        result = holder(self._trace(basis.forward, "FrozenBasis"))
         for method in (linear, basis.projection_coefficients, basis.orthogonal_projection):
             result.add_module(method.__name__, self._trace(method, "FrozenBasis"))
         vars(result).update(dim=basis.dim, common_irreps=basis.common_irreps, iso_blocks=basis.iso_blocks)
@@ -166,19 +217,9 @@ class _Freezer:
         return self._kept[tensor]
 
     def _trace(self, function: Callable[..., Any], name: str, checked: int = 0) -> nn.Module:
-        """A graph of a module or a function, whose first `checked` arguments must be floats."""
-        recorder = _Recorder(self._keep)
-        arguments = [
-            recorder.create_proxy("placeholder", argument, () if p.default is p.empty else (p.default,), {})
-            for argument, p in inspect.signature(getattr(function, "forward", function)).parameters.items()
-        ]
-        for argument in arguments[:checked]:
-            traceable_assert(argument.is_floating_point(), "Expected input of a floating-point dtype.")
-        for part in function.modules() if isinstance(function, nn.Module) else ():
-            if isinstance(part, EquivMultiheadAttention):
-                vars(part)["_multi_head"] = recorder.multi_head
-        recorder.graph.output(recorder.create_arg(function(*arguments)))
-        return fx.GraphModule(recorder.root, recorder.graph, name)
+        parts = function.modules() if isinstance(function, nn.Module) else ()
+        called = {part: self._plain_recurrent(part) for part in parts if isinstance(part, Recurrent) and part.is_plain}
+        return trace(function, name, checked, self._keep, called)
 
 
 class _Linear:
@@ -207,6 +248,11 @@ class _Linear:
         return _holding(nn.Linear(inputs, outputs, device="meta"), self.weight, self.bias)
 
 
+def _is_stock(module: nn.Module, *kinds: type[nn.Module]) -> bool:
+    """Whether a call of the module runs the `forward` of one of these classes, and nothing else."""
+    return any(type(module).forward is kind.forward for kind in kinds) and not has_hooks(module)
+
+
 def _holding(layer: Any, weight: Tensor | None, bias: Tensor | None) -> Any:
     """A layer of torch's, with these tensors as its parameters."""
     for name, tensor in (("weight", weight), ("bias", bias)):
@@ -222,35 +268,3 @@ def _sizes(module: nn.Module) -> dict[str, SimpleNamespace]:
     """Stand-ins for a module's representations, which have only their `size`."""
     reps = {name: value for name, value in vars(module).items() if isinstance(value, Representation)}
     return {name: SimpleNamespace(size=rep.size) for name, rep in reps.items() if name in ("in_rep", "out_rep")}
-
-
-def _holder(graph: nn.Module) -> nn.Module:
-    """A module that calls the graph. Unlike a graph, it keeps unused submodules and tensors when it is copied."""
-    holder = nn.Module()
-    holder.graph = graph
-    vars(holder)["forward"] = graph
-    vars(holder)["__prepare_scriptable__"] = partial(operator.getitem, [graph], 0)  # torch.jit.script takes the graph.
-    return holder
-
-
-class _Recorder(fx.proxy.GraphAppendingTracer):
-    """Records what happens to the inputs. Work on weights alone runs at once, and its result is kept."""
-
-    def __init__(self, keep: Callable[[Tensor], Tensor]) -> None:
-        super().__init__(fx.Graph())
-        self.root, self._keep = nn.Module(), keep
-        self._names: dict[Tensor, str] = {}
-
-    def create_arg(self, a: Any) -> Any:
-        if not isinstance(a, Tensor):
-            return super().create_arg(a)
-        kept = self._keep(a)
-        name = self._names.setdefault(kept, f"tensor{len(self._names)}")
-        self.root.register_buffer(name, kept)
-        return self.create_node("get_attr", name, (), {})
-
-    def multi_head(self, *arguments: Any) -> fx.Proxy:
-        """Records one call of the function that the live layer uses, which looks at its arguments when it runs."""
-        sources = inspect.getsource(carried), inspect.getsource(attention)
-        self.root.multi_head = carried.Carried(*sources, attention.multi_head.__name__)
-        return self.create_proxy("call_module", "multi_head", arguments, {})

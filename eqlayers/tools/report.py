@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..basis import GroupHomomorphismBasis
 from ..symmetry import Representation, RepresentationLike
 from .checks import measure
-from .declarations import Reps, Scene, as_known, declared, declared_placement
+from .declarations import Reps, Scene, as_known, declared, declared_arguments, declared_placement, tensors_of
 from .signals import Signal
 from .trials import Trial, fresh, plan_trial, undisturbed
 
@@ -25,6 +25,8 @@ class Row(NamedTuple):
     kind: str
     error: float | None
     is_broken: bool
+    parts: tuple[str, ...] = ()
+    """The named parts of its output that are at fault."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,9 @@ class EquivarianceReport:
 
     def __repr__(self) -> str:
         cells = [("module", "type", "error")]
-        for name, kind, error, _ in self.rows:
+        for name, kind, error, is_broken, parts in self.rows:
             mark = "  <- first to break the symmetry" if name == self.first_broken else ""
+            mark += f"  in {', '.join(parts)}" if parts and is_broken else ""
             cells.append((name or "(model)", kind, "unknown" if error is None else f"{error:.1e}{mark}"))
         first, second = (max(len(row[k]) for row in cells) for k in (0, 1))
         return "\n".join(f"{name:{first}}  {kind:{second}}  {error}" for name, kind, error in cells)
@@ -84,7 +87,7 @@ def equivariance_report(
     known: dict[int, Signal] = {}
     for call in filter(_declares, calls):
         said = declared_placement(call.module, 0)
-        for x, rep in zip(call.given, as_known(declared(call.module)[0])):
+        for x, rep in zip(call.given, declared_arguments(call.module)):
             known[id(x)] = scene.locate(x, rep, said)
     known.update(zip(map(id, calls[-1].given), whole.ins))
     known[id(calls[-1].output)] = scene.locate(calls[-1].output, whole.outs[0], whole.out_placement)
@@ -96,11 +99,11 @@ def equivariance_report(
             known[id(call.output)] = output = _output_signal(call, known, ins, scene)
             outs = as_known(declared(call.module)[1]) if _declares(call) else (output.rep,)
             trial = Trial(call.copies, ins, outs, output.placement, scene)
-        error, is_broken = math.nan, False
+        error, is_broken, parts = math.nan, False, tuple[str, ...]()
         if trial.ins and trial.ins[0].rep is not None and trial.outs[0] is not None:
-            error, default, _ = measure(call.module, trial, **call.keywords)
+            error, default, _, parts = measure(call.module, trial, **call.keywords)
             is_broken = error > (default if tolerance is None else tolerance)
-        rows.append(Row(call.name, type(call.module).__name__, None if math.isnan(error) else error, is_broken))
+        rows.append(Row(call.name, type(call.module).__name__, None if math.isnan(error) else error, is_broken, parts))
     return EquivarianceReport(rows)
 
 
@@ -115,7 +118,7 @@ def _declares(call: _Call) -> bool:
 
 
 def _input_signals(call: _Call, known: dict[int, Signal], around: Representation | None, scene: Scene) -> list[Signal]:
-    ins = [known.get(id(x), Signal(None)) if isinstance(x, Tensor) else Signal(None) for x in call.given]
+    ins = [known.get(id(x), Signal(None)) if isinstance(x, Tensor | tuple) else Signal(None) for x in call.given]
     if ins and ins[0].rep is None:  # Such as the sum in a residual connection.
         with suppress(ValueError):
             ins[0] = scene.locate(call.given[0], around, None)
@@ -143,7 +146,7 @@ def _record_calls(model: nn.Module, arguments: Sequence[Any]) -> list[_Call]:
         started.append((bound.args, tuple(map(fresh, bound.args)), bound.kwargs))
 
     def after(name: str, module: nn.Module, args: Any, output: Any) -> None:
-        first = output[0] if isinstance(output, tuple | list) else output
+        first = tensors_of(output)[0]
         calls.append(_Call(name, module, *started.pop(), first))  # type: ignore[call-arg]
 
     handles = []

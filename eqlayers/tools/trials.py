@@ -8,12 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from ..nn.module import EquivModule
+from ..nn.normalizer import EquivNormalizer
 from ..nn.patches import EquivGridPositions, EquivPatchEmbedding
 from ..nn.positions import EquivPositionalEmbedding
 from ..plans.placement import ROWS, Placement
 from ..symmetry import Representation, RepresentationLike
 from ..symmetry.grids import Grid
-from .declarations import Known, Reps, Scene, as_known, declared, declared_placement, modules_of
+from .declarations import Known, Reps, Scene, as_known, declared, declared_arguments, declared_placement, modules_of
 from .signals import Signal
 
 _SAMPLES, _IMAGES = 16, 2
@@ -50,6 +51,8 @@ def plan_trial(
         own = as_known(own_in)
         ins = tuple(ins[0] if rep == own[0] else rep for rep in own)
     inputs = (inputs,) * len(ins) if isinstance(inputs, Tensor) else inputs
+    if inputs is not None and in_rep is None:
+        ins = declared_arguments(module)
     said = declared_placement(module, 0)
     if grid is None and said is None and inputs and not Scene(module, None).placements:
         grid = _base_space(ins[0], inputs[0])
@@ -91,7 +94,8 @@ def _random_inputs(module: Any, reps: Known, placement: Placement, scene: Scene)
     if None in reps:
         raise ValueError("An input that has no representation cannot be made up. Pass all of them as `inputs`.")
     modules = modules_of(module)
-    held = [t for m in modules for t in (*m.parameters(False), *m.buffers(False))]
+    # A normalizer's statistics are wider than its features.
+    held = [t for m in modules for t in (*m.parameters(False), *m.buffers(False)) if not isinstance(m, EquivNormalizer)]
     held += [getattr(m, "_template", None) for m in modules]  # type: ignore[misc]
     like = next((t for t in held if t is not None and t.is_floating_point()), torch.empty(0))
 

@@ -73,13 +73,18 @@ def _read(
     model: ScaledModel, file: Path, decimal: str | None, encoding: str | None, worksheet: str | None
 ) -> tuple[Sheet, str]:
     labels = [label for column in model.inputs + model.targets for label in column.labels]
-    sheet = read_sheet(file, [column.name for column in model.inputs], encoding, worksheet)
+    names = [column.name for column in model.row_inputs]
+    names = model.trajectories.names(names) if model.trajectories.history > 1 else names
+    sheet = read_sheet(file, names, encoding, worksheet)
     refuse_summary_rows(sheet, labels)
-    return sheet, decimal_mark(sheet, numeric_names(model.inputs), decimal)
+    return sheet, decimal_mark(sheet, numeric_names(model.row_inputs), decimal)
 
 
 def _predict(model: ScaledModel, sheet: Sheet, mark: str) -> pd.DataFrame:
-    output = outputs(model, torch.from_numpy(encode(sheet, model.inputs, mark))).cpu()
+    x = encode(sheet, model.row_inputs, mark)
+    if model.trajectories.history > 1:
+        x = model.trajectories.windows(x, model.trajectories.episodes(sheet))
+    output = outputs(model, torch.from_numpy(x)).cpu()
     for index in np.flatnonzero(~output.isfinite().all(dim=1).numpy())[:1]:
         raise InputError(
             f"{sheet.place}, row {sheet.frame.index[index]}: the prediction is not finite. Either the row lies far "
@@ -115,7 +120,7 @@ def _as_columns(model: ScaledModel, output: torch.Tensor) -> pd.DataFrame:
 
 def _given_names(model: ScaledModel, sheet: Sheet, predicted: list[str]) -> list[str]:
     """The file's header, with other names for the columns that are named like predictions."""
-    inputs = {sheet.positions[column.name] for column in model.inputs}
+    inputs = {sheet.positions[column.name] for column in model.row_inputs}
     names = list(sheet.header)
     for position, name in enumerate(sheet.header):
         if position not in inputs and matches(name, predicted):
@@ -127,10 +132,12 @@ def _with_numbers(model: ScaledModel, sheet: Sheet, mark: str) -> pd.DataFrame:
     """The file's cells for a format that has types: numbers that were written as text become numbers."""
     frame = sheet.frame.copy()
     if sheet.delimiter:
-        for position, column in sheet.frame.drop(columns=sheet.positions.values()).items():
+        for position, column in sheet.frame.drop(
+            columns=[sheet.positions[own.name] for own in model.row_inputs]
+        ).items():
             if column[column != ""].str.fullmatch(_PLAIN_NUMBER.format(mark=mark)).all():
                 frame[position] = pd.Series([_stored(cell, mark) for cell in column], frame.index, dtype=object)
-    for name in numeric_names(model.inputs):
+    for name in numeric_names(model.row_inputs):
         frame[sheet.positions[name]] = read_numbers(sheet, name, mark)
     return frame
 

@@ -9,11 +9,16 @@ image it finds foreign are left out.
 
 import os
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+import eqlayers as eq
+from eqlayers.symmetry import RepresentationLike
+from eqlayers.symmetry.representation import check_same_group
 
 from ..errors import InputError
 from ..networks.metrics import outputs
@@ -22,7 +27,9 @@ from ..options import configure
 from ..tables.columns import Column, blocks
 from ..tables.schema import Schema
 from ..tasks import Split, Splits, Task, table
+from ..tasks.splitting import hold_out, split_episodes, splits_of
 from ..training import fit
+from .suspects import foreign_parts, parts_of, repairing_parts
 
 Verdict = Literal["consistent", "contradicted", "untested"]
 
@@ -32,6 +39,7 @@ TRAINING = (
     "trainer.max_epochs=-1",
     "min_steps_per_epoch=25",
 )
+VAL_FRACTION, TEST_FRACTION = 0.1, 0.3
 MIN_ROWS = 20
 # Moved inputs count where real ones are at least 1/e as dense as moved ones.
 MIN_LOG_DENSITY_RATIO = -1.0
@@ -66,31 +74,80 @@ class Finding:
     error: float
     moved_error: float
     rows: int
+    suspects: tuple[str, ...] = ()
+    """From `check_data`: the inputs or targets whose representation is likely to be wrong, the likeliest first."""
 
 
-def check_symmetries(spec: str | os.PathLike[str], steps: int = 2000) -> list[Finding]:
+class Findings(list[Finding]):
+    """Print them for a table and a conclusion."""
+
+    def __str__(self) -> str:
+        return report(self)
+
+
+def check_symmetries(spec: str | os.PathLike[str], steps: int = 2000) -> Findings:
     """Test each symmetry in the YAML file `spec` against each target column, training for `steps` steps."""
-    task = table(str(spec), val_fraction=0.1, test_fraction=0.3, seed=0)
+    task = table(str(spec), VAL_FRACTION, TEST_FRACTION, seed=0)
     generators = Schema.from_plain(task.inferred["schema"]).generators
     if not generators:
         raise InputError(f"{spec} declares no symmetry to check. Add one under `symmetries`.")
-    data, width = task.load(), task.in_rep.size
-    moves = [torch.from_numpy(matrix).T for matrix in generators.values()]
-    model = _fit(replace(task, load=lambda: data), steps)
-    critic = _fit(_real_or_moved(task, data, [move[:width, :width] for move in moves]), steps // 4)
+    targets = {column.name: block for column, block in blocks(task.targets)}
+    return _check(task, list(generators), targets, None, steps)
 
-    findings = []
-    for index, (name, move) in enumerate(zip(generators, moves), start=1):
-        moved_x, on_targets = data.test.x @ move[:width, :width], move[width:, width:]
+
+def check_data(
+    x: Any, y: Any, in_rep: RepresentationLike, out_rep: RepresentationLike, *, episodes: Any = None, steps: int = 2000
+) -> Findings:
+    """Test each generator of the group against each named part of `y`, and name the parts that are at fault.
+
+    Args:
+        x: Recorded inputs `(..., in_rep.size)`, as a tensor or an array.
+        y: What they determine, such as the next state, `(..., out_rep.size)`.
+        episodes: A number for each sample. Those with the same stay in one split, as neighbours in time should.
+    """
+    in_rep, out_rep = eq.as_representation(in_rep), eq.as_representation(out_rep)
+    check_same_group(in_rep, out_rep)
+    x, y = (rep.checked(torch.as_tensor(own)).detach().cpu().double() for rep, own in ((in_rep, x), (out_rep, y)))
+    if x.shape[:-1] != y.shape[:-1] or not (x.numel() and x.isfinite().all() and y.isfinite().all()):
+        raise InputError(f"Expected finite x and y with the same samples; got {tuple(x.shape)} and {tuple(y.shape)}.")
+    inputs, targets = x.reshape(-1, in_rep.size).numpy(), y.reshape(-1, out_rep.size).numpy()
+    if episodes is None:
+        data = hold_out(inputs, targets, VAL_FRACTION, TEST_FRACTION, seed=0)
+    else:
+        labels = torch.as_tensor(episodes).cpu().expand(x.shape[:-1]).flatten()
+        rows, numbers = np.hstack([inputs, targets]), labels.unique(return_inverse=True)[1].numpy()
+        data = splits_of(inputs, targets, split_episodes(rows, numbers, VAL_FRACTION, TEST_FRACTION, 0, None))
+    names = [f"generator {number}" for number in range(len(in_rep.symmetry.generators))]
+    return _check(Task(in_rep, out_rep, lambda: data), names, parts_of(out_rep, "y"), parts_of(in_rep, "x"), steps)
+
+
+def _check(
+    task: Task, names: list[str], targets: dict[str, slice], inputs: dict[str, slice] | None, steps: int
+) -> Findings:
+    """`names` are those of the group's generators. With `inputs`, it looks for suspects too."""
+    data, reps = task.load(), (task.in_rep, task.out_rep)
+    moves = [tuple(torch.from_numpy(rep(g)).T for rep in reps) for g in task.in_rep.symmetry.generators]
+    model = _fit(replace(task, load=lambda: data), steps)
+    critic = _fit(_real_or_moved(task, data, [on_inputs for on_inputs, _ in moves]), steps // 4)
+
+    findings = Findings()
+    for index, (name, (on_inputs, on_targets)) in enumerate(zip(names, moves, strict=True), start=1):
+        moved_x, moved_y = data.test.x @ on_inputs, data.test.y @ on_targets
         logits = outputs(critic, moved_x)
         familiar = logits[:, 0] - logits[:, index] > MIN_LOG_DENSITY_RATIO
-        moved_y = data.test.y @ on_targets
         before = (_expected(model, data.test.x) @ on_targets - moved_y).square()
         after = (_expected(model, moved_x) - moved_y).square()
-        for column, block in blocks(task.targets):
+        own = []
+        for target, block in targets.items():
             variance = max(moved_y[:, block].var(dim=0).sum().item(), 1e-4 * _scale(model, block) ** 2)
             errors = (squares[familiar, block].sum(dim=1) / variance for squares in (before, after))
-            findings.append(_judge(name, column.name, *errors))
+            own.append(_judge(name, target, *errors))
+        if inputs is not None:
+            suspects = foreign_parts(data.test.x, on_inputs, inputs) if familiar.float().mean() < 0.5 else []
+            if wrong := {found.column: targets[found.column] for found in own if found.verdict == "contradicted"}:
+                suspects += repairing_parts(model, data.test.x[familiar], (on_inputs, on_targets), inputs, wrong)
+            own = [f if f.verdict == "consistent" else replace(f, suspects=tuple(dict.fromkeys(suspects))) for f in own]
+        findings += own
     return findings
 
 
@@ -112,6 +169,8 @@ def report(findings: list[Finding]) -> str:
         for symmetry in dict.fromkeys(f.symmetry for f in findings):
             if names := [f.column for f in findings if (f.symmetry, f.verdict) == (symmetry, verdict)]:
                 lines.append(text.format(symmetry=symmetry, columns=", ".join(names)))
+    for symmetry, suspects in {f.symmetry: f.suspects for f in findings if f.suspects}.items():
+        lines.append(f"Under {symmetry!r}, the fault is likely in the {' or the '.join(suspects)}.")
     if all(f.verdict == "consistent" for f in findings):
         lines.append("The data agrees with every declared symmetry.")
     return "\n".join(lines)

@@ -76,6 +76,7 @@ class ScaledModel(nn.Module):
         super().__init__()
         self.in_rep, self.out_rep = task.in_rep, task.out_rep
         self.inputs, self.targets = task.inputs, task.targets
+        self.trajectories = task.trajectories
         self.image_size = None if task.images is None else task.images.size
         self.placements = ROWS if task.images is None else Placement.channels_first(Grid(task.images.positions)), ROWS
         self.input_scaling = Standardizer(task.in_rep, task.inputs)
@@ -91,6 +92,11 @@ class ScaledModel(nn.Module):
     def raw_device(self) -> torch.device:
         """Where values in raw units are scaled: the network's device, or the CPU if that has no float64."""
         return self.input_scaling.mean.device
+
+    @property
+    def row_inputs(self) -> tuple[Column, ...]:
+        """The columns of one row of a table. With a history, `inputs` has those of the rows before it first."""
+        return self.inputs[-len(self.inputs) // self.trajectories.history :]
 
     def fit_scaling(self, train: Split) -> None:
         """Set both standardizers from the training samples."""

@@ -12,7 +12,7 @@ from .numbers import read_numbers
 from .sheet import Sheet
 
 # One program writes the class 2 as `2`, and another as `2.0`.
-_ZERO_DECIMALS = re.compile(r"^(-?\d+)[.,]0$")
+ZERO_DECIMALS = re.compile(r"^(-?\d+)[.,]0$")
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,10 @@ def encode(sheet: Sheet, columns: Sequence[Column], mark: str) -> np.ndarray:
 
 def _label_indices(sheet: Sheet, column: Column) -> np.ndarray:
     cells = sheet.cells(column.name)
-    whole = [_ZERO_DECIMALS.sub(r"\1", label) for label in column.labels]
+    whole = [ZERO_DECIMALS.sub(r"\1", label) for label in column.labels]
     indices = {}
     for cell in dict.fromkeys(cells):
-        found = matches(cell, column.labels) or matches(_ZERO_DECIMALS.sub(r"\1", cell), whole)
+        found = matches(cell, column.labels) or matches(ZERO_DECIMALS.sub(r"\1", cell), whole)
         if len(found) != 1:
             if MISSING.fullmatch(cell):
                 raise sheet.missing_value(column.name, cell)

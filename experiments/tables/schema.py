@@ -1,6 +1,6 @@
 """A table's columns and the matrices by which its symmetries act on their coordinates."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from .columns import Column, blocks
 from .labels import find_labels, holds_text, unseen_labels
 from .sheet import Sheet
 from .spec import Rule, Spec
+from .trajectories import Trajectories
 
 # Admits sines and cosines typed to four decimals, which the group then polishes.
 ORTHOGONALITY_TOLERANCE = 1e-3
@@ -23,6 +24,7 @@ class Schema:
     inputs: tuple[Column, ...]
     targets: tuple[Column, ...]
     generators: dict[str, np.ndarray]
+    trajectories: Trajectories = field(default_factory=Trajectories)
 
     def to_plain(self) -> dict[str, Any]:
         """Lists, text and numbers only, for a checkpoint."""
@@ -30,6 +32,7 @@ class Schema:
             "inputs": {column.name: list(column.labels) for column in self.inputs},
             "targets": {column.name: list(column.labels) for column in self.targets},
             "generators": {name: matrix.tolist() for name, matrix in self.generators.items()},
+            "trajectories": asdict(self.trajectories),
         }
 
     @classmethod
@@ -38,7 +41,8 @@ class Schema:
         inputs, targets = (
             tuple(Column(name, tuple(labels)) for name, labels in plain[side].items()) for side in ("inputs", "targets")
         )
-        return cls(inputs, targets, {name: np.array(rows) for name, rows in plain["generators"].items()})
+        generators = {name: np.array(rows) for name, rows in plain["generators"].items()}
+        return cls(inputs, targets, generators, Trajectories(**plain.get("trajectories", {})))
 
 
 def infer_schema(spec: Spec, sheet: Sheet) -> Schema:
@@ -50,7 +54,7 @@ def infer_schema(spec: Spec, sheet: Sheet) -> Schema:
         tuple(Column(name, labels.get(name, ())) for name in names) for names in (spec.inputs, spec.targets)
     )
     generators = {name: _generator(rules, inputs + targets) for name, rules in spec.symmetries.items()}
-    return Schema(inputs, targets, generators)
+    return Schema(inputs, targets, generators, spec.trajectories)
 
 
 def _check_columns(symmetry: str, rules: list[Rule], inputs: list[str]) -> None:

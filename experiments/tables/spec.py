@@ -13,9 +13,11 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from ..errors import InputError, listing, suggestion
 from .cells import fold, matches, tidy
+from .trajectories import Trajectories
 
 REQUIRED = ("file", "inputs", "targets")
-OPTIONAL = ("symmetries", "categorical", "decimal", "encoding", "sheet")
+OPTIONAL = ("symmetries", "categorical", "decimal", "encoding", "sheet", "episode", "history")
+MAX_HISTORY = 1000
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Spec:
     decimal: str | None
     encoding: str | None
     sheet: str | None
+    trajectories: Trajectories
 
 
 def read_spec(path: Path) -> Spec:
@@ -78,8 +81,19 @@ def read_spec(path: Path) -> Spec:
             rules = _pairs(value, f"the columns that {_text(key)!r} changes, such as `x: -x`")
             symmetries[_text(key)] = [_rule(column, image, columns) for column, image in rules]
     options = {key: _text(entries[key]) if key in entries else None for key in ("decimal", "encoding", "sheet")}
+    trajectories = _trajectories(entries, columns)
     file = path.parent / Path(_text(entries["file"])).expanduser()
-    return Spec(path, file, inputs, targets, categorical, symmetries, **options)
+    return Spec(path, file, inputs, targets, categorical, symmetries, **options, trajectories=trajectories)
+
+
+def _trajectories(entries: dict[str, Node], columns: list[str]) -> Trajectories:
+    episode = _text(entries["episode"]) if "episode" in entries else None
+    if episode is not None and matches(episode, columns):
+        episode = _column(entries["episode"], episode, columns)
+    history = _text(entries["history"]) if "history" in entries else "1"
+    if not (history.isdecimal() and 0 < int(history) <= MAX_HISTORY):
+        raise _error(entries["history"], f"found {history!r}. Expected a number of rows from 1 to {MAX_HISTORY}.")
+    return Trajectories(episode, int(history))
 
 
 def _compose(path: Path) -> Node:

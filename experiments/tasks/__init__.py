@@ -3,7 +3,8 @@
 from .images import images
 from .physics import coulomb, inertia, o5
 from .poker import poker
+from .splitting import hold_out
 from .table import table
-from .task import Split, Splits, Task, hold_out
+from .task import Split, Splits, Task
 
 __all__ = ["Split", "Splits", "Task", "coulomb", "hold_out", "images", "inertia", "o5", "poker", "table"]

@@ -15,7 +15,8 @@ from ..images.shapes import draw_shapes
 from ..images.turning import moved, orbit_numbers, rotations
 from ..options import require_count
 from ..tables.columns import Column
-from .task import Images, Split, Splits, Task, split_rows
+from .splitting import split_rows
+from .task import Images, Split, Splits, Task
 
 
 def images(

@@ -12,7 +12,8 @@ import eqlayers as eq
 from ..options import require_count
 from ..tables.columns import Column, encode
 from ..tables.sheet import read_sheet
-from .task import Splits, Task, hold_out
+from .splitting import hold_out
+from .task import Splits, Task
 
 CARDS, SUITS, RANKS, CLASSES = 5, 4, 13, 10
 INPUTS = tuple(

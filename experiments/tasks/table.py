@@ -17,7 +17,9 @@ from ..tables.schema import Schema, infer_schema
 from ..tables.sheet import Sheet, read_sheet
 from ..tables.spec import Spec, read_spec
 from ..tables.summaries import refuse_summary_rows
-from .task import Splits, Task, hold_out
+from ..tables.trajectories import Trajectories
+from .splitting import hold_out, split_episodes, split_in_time, splits_of
+from .task import Splits, Task
 
 
 def table(
@@ -33,29 +35,38 @@ def table(
     @cache
     def read() -> tuple[Spec, Sheet]:
         described = read_spec(Path(spec))
-        names = described.inputs + described.targets
+        trajectories = described.trajectories if schema is None else Schema.from_plain(schema).trajectories
+        names = trajectories.names(described.inputs + described.targets)
         return described, read_sheet(described.file, names, described.encoding, described.sheet)
 
     layout = _new_schema(*read()) if schema is None else Schema.from_plain(schema)
-    columns = layout.inputs + layout.targets
+    columns, trajectories = layout.inputs + layout.targets, layout.trajectories
     width = sum(column.size for column in layout.inputs)
 
     def load(rep: eq.Representation | None) -> Splits:
         described, sheet = read()
         mark = decimal_mark(sheet, numeric_names(columns), described.decimal, strict=schema is None)
         x, y = np.hsplit(encode(sheet, columns, mark), [width])
-        return hold_out(x, y, val_fraction, test_fraction, seed, rep)
+        if trajectories == Trajectories():
+            return hold_out(x, y, val_fraction, test_fraction, seed, rep)
+        episodes = trajectories.episodes(sheet)
+        if trajectories.episode is None:
+            parts = split_in_time(len(x), trajectories.history - 1, val_fraction, test_fraction)
+        else:
+            parts = split_episodes(np.hstack([x, y]), episodes, val_fraction, test_fraction, seed, rep)
+        return splits_of(trajectories.windows(x, episodes), y, parts)
 
     identity = np.eye(sum(column.size for column in columns))
     rep = eq.groups.from_generators(list(layout.generators.values()) or [identity]).standard_representation
     return Task(
-        rep[:width],
+        trajectories.history * rep[:width],
         rep[width:],
         partial(load, rep),
-        layout.inputs,
+        trajectories.past_columns(layout.inputs) + layout.inputs,
         layout.targets,
         inferred={"schema": layout.to_plain()},
         load_by_row=partial(load, None),
+        trajectories=trajectories,
     )
 
 

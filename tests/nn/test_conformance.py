@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -78,6 +79,7 @@ def test_pickles_open_in_a_new_process(name, tmp_path):
         "for module, inputs, expected in pickle.load(open('modules.pkl', 'rb')):\n"
         "    torch.testing.assert_close(module(*inputs), expected); eq.assert_equivariant(module); print('ok')"
     )
+    script = f"import sys; sys.path.append({str(Path(__file__).parent.parent)!r})\n{script}"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).count(b"ok") == len(MODULES)
 
 
@@ -209,9 +211,10 @@ def test_meta_device(module, case, rep, assign):
 
 
 def test_any_leading_dimensions_and_strides(module, path):
-    inputs = inputs_for(module, 2, 3, 4)
-    expected, one = output(module, inputs), (1, 2) if is_on_rows(module) else 1
-    assert expected.is_contiguous()
+    is_recurrent = hasattr(module, "hidden_rep")  # Those have torch's shapes and strides.
+    inputs = inputs_for(module, *(2, 3, 4)[is_recurrent:])
+    expected, one = output(module, inputs), (1, 2) if is_on_rows(module) and not is_recurrent else 1
+    assert expected.is_contiguous() or is_recurrent
     assert_close(output(module, [x[one] for x in inputs]), expected[one], rtol=1e-4, atol=1e-4)
     assert_close(output(module, [x.mT.contiguous().mT for x in inputs]), expected, rtol=1e-4, atol=1e-4)
     for training in (False, True):
@@ -253,6 +256,23 @@ def test_frozen_copy_is_plain_torch(module, path):
     for leading in [(5,), (3, 5)]:
         inputs = inputs_for(module, *leading)
         assert_close(frozen(*inputs), module(*inputs), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The TorchScript type system")
+@pytest.mark.parametrize("name", ["regular", "O3"])
+def test_torchscript_gives_the_function_in_eval_mode(case, name):
+    module, saved = randomize(build(case, layer_rep(name))), io.BytesIO()
+    if case == "EquivNormal":
+        module.__class__ = eq.EquivNormal
+    whole = torch.nn.Sequential(module) if len(module.input_reps) == 1 else module
+    before = list(whole.modules())
+    torch.jit.save(torch.jit.script(whole), saved)
+    assert list(whole.modules()) == before and module.training
+    saved.seek(0)
+    inputs = inputs_for(module, 3, 5)
+    expected = module.eval()(*inputs)
+    expected = (expected.mean, expected.stddev) if case == "EquivNormal" else expected
+    assert_close(torch.jit.load(saved)(*inputs), expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

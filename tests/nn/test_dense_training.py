@@ -209,5 +209,6 @@ def test_two_ranks_agree_under_ddp_and_sync_batch_norm_and_sharding_is_refused(t
     assert first["error"] < 1e-5 and "sharded" in first["dense"] and first["coefficients"] < 1e-5
     assert "use_orig_params=True" in first["flat"]
     for rank in (first, second):
+        assert_close(*rank["normalizers"])
         assert_close(rank["synchronized"], rank["whole batch"])
         assert not torch.allclose(rank["alone"][1], rank["whole batch"][1])

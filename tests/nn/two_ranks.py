@@ -60,6 +60,11 @@ whole, variance = normalized(batch.clone(), synchronize=False)
 results["whole batch"] = [values[rows] for values in whole], variance
 results["synchronized"] = normalized(batch[rows].clone(), synchronize=True)
 results["alone"] = normalized(batch[rows].clone(), synchronize=False)
+normalizers = [eq.EquivNormalizer(rep, synchronize=is_shared) for is_shared in (True, False)]
+for samples in (batch[rows], batch[: 4 * rank]):  # In the second round, one rank has no samples.
+    normalizers[0].update(samples)
+normalizers[1].update(torch.cat([batch, batch[:4]]))
+results["normalizers"] = [normalizer.state_dict() for normalizer in normalizers]
 torch.save(results, f"{folder}/{rank}.pt")
 distributed.barrier()
 distributed.destroy_process_group()
