@@ -10,6 +10,7 @@ nav:
   - layers.md
   - attention.md
   - convolutions.md
+  - robots.md
   - checking.md
   - experiments.md
   - own-data.md

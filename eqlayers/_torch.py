@@ -212,12 +212,13 @@ def until_scripted(value: T, then: Callable[[], None]) -> T:
 @contextmanager
 def untraced() -> Iterator[None]:
     """Pause `torch.jit.trace`."""
-    state = torch._C._get_tracing_state()
-    torch._C._set_tracing_state(None)
+    native: Any = torch._C
+    state = native._get_tracing_state()
+    native._set_tracing_state(None)
     try:
         yield
     finally:
-        torch._C._set_tracing_state(state)
+        native._set_tracing_state(state)
 
 
 def when_traced(kind: type[nn.Module], call: Callable[..., Any]) -> None:

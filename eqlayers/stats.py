@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from .basis import GroupHomomorphismBasis
+from .functional.matmul import linear
 from .functional.precision import at_full_precision
 from .symmetry import Representation, RepresentationLike, as_representation
 
@@ -63,7 +64,7 @@ def cov(
     if centre:
         inputs, outputs = inputs - _mean(inputs, x_rep), outputs - _mean(outputs, y_rep)
     dtype = torch.promote_types(inputs.dtype, outputs.dtype)
-    sums = at_full_precision(lambda inputs: outputs.to(inputs).T @ inputs, inputs.to(dtype))
+    sums = at_full_precision(lambda inputs: linear(outputs.to(inputs).T, inputs.T, None), inputs.to(dtype))
     matrix = _basis(x_rep, y_rep).orthogonal_projection(sums) / (len(inputs) - correction)
     return matrix.to(torch.promote_types(x.dtype, y.dtype))
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
-from zoo import ReadsWeights, group, layer_rep, random_rep, randomize, relative
+from zoo import ReadsWeights, export_onnx, group, layer_rep, random_rep, randomize, relative
 
 import eqlayers as eq
 
@@ -37,8 +37,7 @@ def test_onnx_runtime_gives_the_same_outputs(make, name, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     rep = layer_rep(name)
     model = make(rep).eval()
-    shapes = [{0: torch.export.Dim("batch")}]
-    torch.onnx.export(eq.freeze(model), (torch.randn(3, 5, rep.size),), tmp_path / "m.onnx", dynamic_shapes=shapes)
+    export_onnx(eq.freeze(model), torch.randn(3, 5, rep.size), tmp_path / "m.onnx")
     session, x = runtime.InferenceSession(tmp_path / "m.onnx"), torch.randn(7, 5, rep.size)
     (y,) = session.run(None, {session.get_inputs()[0].name: x.numpy()})
     assert_close(torch.from_numpy(y), model(x), rtol=1e-3, atol=1e-4)

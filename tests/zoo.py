@@ -258,6 +258,14 @@ def first(output):
     return output[0] if isinstance(output, tuple) else output
 
 
+def export_onnx(module, x, path):
+    """With a dynamic batch, by this torch's default exporter."""
+    if torch.__version__ >= "2.9":
+        torch.onnx.export(module, (x,), path, dynamic_shapes=[{0: torch.export.Dim("batch")}])
+    else:
+        torch.onnx.export(module, (x,), path, input_names=["x"], dynamic_axes={"x": [0]})
+
+
 def relative(actual, expected):
     return float(((actual - expected).norm() / expected.norm()).detach())
 

@@ -2,8 +2,8 @@
 _target_: eqlayers.experiments.studies.speed.run_study
 # Also: compiled (needs a C++ compiler), scaling (ten times the size), large (for a GPU), random,
 # random_models, random_convolutions.
-suites: [headline, models, convolutions, setup, widths, batches, groups, layouts, small_layers, training, inference,
-  threads]
+suites: [headline, models, convolutions, policies, setup, widths, batches, groups, layouts, small_layers, training,
+  inference, threads]
 seconds: 2.0  # of timing for each case
 device: auto  # cuda if there is one
 dtype: float32

@@ -100,7 +100,7 @@ def _causal(q: Tensor, k: Tensor) -> Tensor:
 
 def _weights(q: Tensor, k: Tensor, mask: Tensor | None, is_causal: bool) -> Tensor:
     """A query that may attend to nothing gets zero weights, as in the fused kernel. `is_causal` excludes a mask."""
-    scores = (q * q.shape[-1] ** -0.5) @ k.mT
+    scores = (q * q.shape[-1] ** -0.5) @ k.transpose(-1, -2)
     mask = _causal(q, k) if is_causal else mask
     if mask is None:
         return scores.softmax(-1)

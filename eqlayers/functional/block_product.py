@@ -22,7 +22,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from .._torch import has_static_size
@@ -102,7 +101,7 @@ class _Steps(ByHand):
             out_parts.append(part + bias.unsqueeze(1) if bias is not None and stack == spectra.scalar_stack else part)
         if spectra.scalar_stack is None:
             column = coefficients.new_zeros(spectra.bias_size, 1) if bias is None else bias.unsqueeze(1)
-            out_parts.append(torch.broadcast_to(column, (spectra.bias_size, in_spectrum.shape[1])))
+            out_parts.append(column.type_as(in_spectrum).expand(spectra.bias_size, in_spectrum.shape[1]))
         y = self._from_spectrum(join(out_parts, 0))
         return (transposed(y) if self._unpacks else y,), ()
 

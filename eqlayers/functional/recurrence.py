@@ -9,16 +9,17 @@ from torch.nn import functional as F
 
 
 def squash(x: Tensor, fields: Tensor | None) -> Tensor:
-    """`tanh`, or `x / sqrt(1 + mean(x ** 2))` on the fields that `tanh` does not suit.
+    """`tanh` of `(batch, size)`, or `x / sqrt(1 + mean(x ** 2))` on the fields that `tanh` does not suit.
 
-    `fields` is `(2, size)`: the number of each coordinate's field, and that field's size, or zero for `tanh`.
+    `fields` is `(size, largest field)`: for each coordinate, those of its field, and then -1. For `tanh` all are -1.
     """
     if fields is None:
         return x.tanh()
-    numbers, sizes = fields[0].expand_as(x), fields[1]
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    sums = torch.zeros_like(wide).scatter_add(-1, numbers, wide * wide).gather(-1, numbers)
-    return torch.where(sizes > 0, wide * (1 + sums / sizes.clamp(min=1)).rsqrt(), wide.tanh()).type_as(x)
+    is_member = (fields >= 0).type_as(wide)
+    sizes, squares = is_member.sum(-1), (wide * wide).index_select(1, fields.clamp(min=0).flatten())
+    means = (squares.view(x.shape[0], fields.shape[0], fields.shape[1]) * is_member).sum(-1) / sizes.clamp(min=1.0)
+    return torch.where(sizes > 0, wide * (1 + means).rsqrt(), wide.tanh()).type_as(x)
 
 
 def cell(from_input: Tensor, from_state: Tensor, state: list[Tensor], fields: Tensor | None, dim: int) -> list[Tensor]:
@@ -93,7 +94,7 @@ def _frozen(
 ) -> tuple[Tensor, list[Tensor]]:
     x, states = time_first(input, states, first)
     if len(states) == 0:
-        states = [x.new_zeros(len(weights) // 4, x.shape[1], fields.shape[1]) for _ in range(count)]
+        states = [x.new_zeros(len(weights) // 4, x.shape[1], fields.shape[0]) for _ in range(count)]
     y, states = recur(x, states, weights, fields, directions, None, torch.jit.annotate(list[Tensor], []))
     return as_given(y, states, input.dim(), first)
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 from torch import Tensor
-from torch.nn import functional as F
 
 from .._torch import is_eager
 from ..plans.rows import Piece, RowPlan
@@ -91,7 +90,8 @@ class _Pieces:
             return y
         if self._adds:
             return y.new_zeros((self._rows, y.shape[1])).index_add(0, self._outputs.like(y), y)
-        return (F.pad(y, (0, 0, 0, 1)) if self._has_zeros else y).index_select(0, self._outputs.like(y))
+        y = join([y, y.new_zeros((1, y.shape[1]))], 0) if self._has_zeros else y
+        return y.index_select(0, self._outputs.like(y))
 
 
 def _is_identity(matrices: Array) -> bool:

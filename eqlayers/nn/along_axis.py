@@ -32,8 +32,12 @@ class AlongAxis(EquivModule):
         """Apply a function of `(..., size)`. The result is contiguous if `x` is, and else channels last."""
         if self._axis == -1:
             return function(x)
+        if isinstance(x, torch.fx.Proxy):  # The ONNX exporter of torch 2.7 gets `movedim` wrong.
+            axis = self._axis - (self._axis < 0)  # Beside one more axis.
+            y = function(x.unsqueeze(-1).transpose(axis, -1).flatten(axis, axis + 1))
+            return y.unsqueeze(axis).transpose(axis, -1).flatten(-2).contiguous()
         y = function(x.movedim(self._axis, -1)).movedim(-1, self._axis)
-        return y.contiguous() if isinstance(x, torch.fx.Proxy) or x.is_contiguous() else y
+        return y.contiguous() if x.is_contiguous() else y
 
     def extra_repr(self) -> str:
         return super().extra_repr() + ("" if self._axis == -1 else f", dim={self._axis}")

@@ -42,7 +42,7 @@ class EquivModule(Checkpointed):
         >>> eq.assert_equivariant(Shrink(eq.groups.orthogonal(3).standard_representation))
     """
 
-    placements: tuple[Placement, Placement] = (ROWS, ROWS)
+    placements: tuple[Placement, Placement]
     """Of the input and of the output."""
     carried: Any = None
     """A function that `forward` calls and that cannot be traced. A frozen layer carries the source of its file."""
@@ -56,6 +56,7 @@ class EquivModule(Checkpointed):
     ) -> None:
         super().__init__(device, dtype)
         let_heap_grow()
+        self.placements = ROWS, ROWS
         self.in_rep = as_representation(in_rep)
         self.out_rep = self.in_rep if out_rep is in_rep else as_representation(out_rep)
         check_same_group(self.in_rep, self.out_rep)

@@ -148,19 +148,23 @@ class EquivRMSNorm(Norm):
     ) -> None:
         super().__init__(rep, elementwise_affine, False, dim, device, dtype)
         self.eps, self.elementwise_affine = eps, elementwise_affine
-        self._packed_norm = SampleNorm(PACKED, self.in_rep.size, None)
+        self._norms = {dim: SampleNorm(dim, self.in_rep.size, None) for dim in (USER, PACKED)}
 
     def forward(self, input: Tensor) -> Tensor:
         self.check_input(input)
-        return self._on_last_axis(lambda x: F.rms_norm(x, (self.in_rep.size,), self._affine()[0], self.eps), input)
+        weight = self._affine()[0]
+        if isinstance(input, torch.fx.Proxy):  # The ONNX exporter of torch 2.7 has no `rms_norm`.
+            return self._on_last_axis(partial(self._normalize, USER, weight), input)
+        return self._on_last_axis(lambda x: F.rms_norm(x, (self.in_rep.size,), weight, self.eps), input)
 
     def packed_step(self, chain_input: Tensor) -> Step:
-        return partial(self._normalize_packed, self._affine()[0])
+        return partial(self._normalize, PACKED, self._affine()[0])
 
-    def _normalize_packed(self, weight: Tensor | None, features: Tensor) -> Tensor:
+    def _normalize(self, dim: int, weight: Tensor | None, features: Tensor) -> Tensor:
         x = self.widened(features)
-        eps = torch.finfo(x.dtype).eps if self.eps is None else self.eps  # As in torch.
-        return self._packed_norm(x, x.new_full((), eps), None, weight, None)[0].type_as(features)
+        dtype = x.dtype if isinstance(x, Tensor) else torch.promote_types(self._template.dtype, torch.float32)
+        eps = torch.finfo(dtype).eps if self.eps is None else self.eps  # As in torch.
+        return self._norms[dim](x, x.new_full((), eps), None, weight, None)[0].type_as(features)
 
 
 def _result_dtype(features: Tensor, weight: Tensor | None) -> torch.dtype:

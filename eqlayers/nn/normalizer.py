@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
+from .._torch import channel_moments
 from ..functional.constants import Device
 from ..functional.sparse import SparseBasis
 from ..plans.rows import invariant_vectors, per_field
@@ -82,7 +83,7 @@ class EquivNormalizer(EquivModule):
 
     def forward(self, input: Tensor) -> Tensor:
         x, mean, scale = self._operands(input)
-        return ((x - mean) / scale).type_as(input)
+        return (x - mean).div_(scale).type_as(input)
 
     def inverse(self, input: Tensor) -> Tensor:
         """From normalized values back to raw ones."""
@@ -106,10 +107,12 @@ class EquivNormalizer(EquivModule):
         if not self.training:
             return
         x = input.reshape(-1, self.in_rep.size).to(self.field_variance)
-        sums = self._total(torch.cat([self._invariants.reduce(x.sum(0)), x.new_full((1,), len(x))]))
+        own_mean, own_variance = channel_moments(x.unsqueeze(2)) if len(x) else (x.sum(0), x.sum(0))
+        sums = self._total(torch.cat([self._invariants.reduce(own_mean), x.new_ones(1)]) * len(x))
         samples = sums[-1]
         mean = sums[:-1] / samples.clamp(min=1)
-        squares = self._total(self._fields.reduce((x - self._invariants.expand(mean)).square().sum(0)))
+        offset = own_mean - self._invariants.expand(mean)
+        squares = self._total(self._fields.reduce(own_variance.addcmul(offset, offset)) * len(x))
         if not squares.isfinite().all():
             raise ValueError(f"The samples for {self.in_rep} are not all finite. The statistics are unchanged.")
         total = (self.count + samples).clamp(min=1)

@@ -52,7 +52,10 @@ class EquivPositionalEmbedding(EquivModule):
 
     def forward(self, input: Tensor) -> Tensor:
         x = _tokens_before_features(self, input, self.max_len)
-        x = x + self._invariants.expand(self.weight).narrow(0, 0, x.shape[-2])
+        table = self._invariants.expand(self.weight)
+        if isinstance(x, torch.fx.Proxy):  # In torch 2.7, only a traced tensor takes a traced size.
+            table = table.type_as(x)
+        x = x + table.narrow(0, 0, x.shape[-2])
         return x if self.batch_first else x.movedim(-2, 0)
 
 
@@ -96,7 +99,8 @@ class EquivRotaryEmbedding(EquivModule):
         # Half precision cannot count tokens, so the angles are at least float32.
         like = self._template if isinstance(x, torch.fx.Proxy) else x
         speed = self._speed.like(like.new_empty(0, dtype=torch.promote_types(like.dtype, torch.float32)))
-        angles = torch.arange(x.shape[-2], device=x.device).unsqueeze(1) * speed
+        positions = x.new_ones(x.shape[-2:-1], dtype=torch.long).cumsum(0) - 1  # torch 2.7 cannot trace `arange`.
+        angles = positions.unsqueeze(1) * speed
         partners = x.gather(-1, self._partner.like(x).expand_as(x))
         x = torch.addcmul(x * angles.cos().type_as(x), partners, angles.sin().type_as(x))
         return x if self.batch_first else x.movedim(-2, 0)

@@ -71,9 +71,8 @@ class Recurrent(EquivModule):
         if scales.rep.size < hidden.size:
             starts = np.cumsum([0, *(part.size for part in parts[:-1])])
             rows = [start + (np.arange(hidden.size) if k == 2 else scales.sources) for k, start in enumerate(starts)]
-            sizes = np.bincount(scales.sources)[scales.sources]
             self._rows = self.constant(np.concatenate(rows))
-            self._fields = self.constant(np.stack([scales.sources, np.where(sizes > 1, sizes, 0)]))
+            self._fields = self.constant(_members(hidden))
         settings = self.input_size, self.hidden_size, num_layers, True, False, 0.0, bidirectional
         vars(self)["_plain"] = self.counterpart(*settings, device="meta")  # No submodule: it only lends its code.
         warn_of_unremembered_inputs(self.ih_l0)
@@ -197,6 +196,15 @@ class Recurrent(EquivModule):
 
     def extra_repr(self) -> str:
         return f"{self.in_rep} -> {self.hidden_rep}, num_layers={self.num_layers}, batch_first={self.batch_first}"
+
+
+def _members(rep: Representation) -> np.ndarray:
+    """The `fields` of `recurrence.squash`."""
+    runs = [index for field, index in rep.runs if not field.is_signed_permutation]
+    members = np.full((rep.size, max(index.shape[1] for index in runs)), -1)
+    for index in runs:
+        members[index, : index.shape[1]] = index[:, None]
+    return members
 
 
 class EquivGRU(Recurrent):

@@ -101,6 +101,13 @@ class _Recorder(fx.proxy.GraphAppendingTracer):
         self.root.register_buffer(name, kept)
         return self.create_node("get_attr", name, (), {})
 
+    def create_proxy(self, kind: str, target: Any, args: Any, kwargs: Any, *more: Any, **named: Any) -> fx.Proxy:
+        if (kind, target) == ("call_method", "unflatten"):  # ONNX opset 11 lacks it.
+            x, dim, sizes = args
+            shape = x.shape[:dim] + tuple(sizes)
+            return x.reshape(shape if dim == -1 else shape + x.shape[dim + 1 :])
+        return super().create_proxy(kind, target, args, kwargs, *more, **named)
+
     def placeholder(self, parameter: inspect.Parameter) -> fx.Proxy:
         """TorchScript takes an argument for a tensor unless it has a type."""
         default = () if parameter.default is parameter.empty else (parameter.default,)

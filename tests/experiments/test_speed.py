@@ -9,7 +9,7 @@ import torch
 
 import eqlayers as eq
 from eqlayers.experiments.cli import main
-from eqlayers.experiments.studies.speed import grid_contests, model_contests, prices, setup_contests
+from eqlayers.experiments.studies.speed import grid_contests, model_contests, policy_contests, prices, setup_contests
 from eqlayers.experiments.studies.speed import layer_contests as layers
 from eqlayers.experiments.studies.speed.suites import SUITES
 from eqlayers.experiments.studies.speed.timing import OURS, Setting, peak_megabytes
@@ -42,6 +42,13 @@ def test_every_kind_of_contest_runs():
         *(setup_contests.basis_map(CPU, "D4", 16, direction) for direction in ("synthesis", "projection")),
         setup_contests.epoch(CPU, 8, 2),
         *(grid_contests.convolution(CPU, 8, 4, 2, mode=mode) for mode in ("train", "channels last", "frozen")),
+        policy_contests.recurrent(CPU, eq.EquivGRU, "C2", 8, 2, 3),
+        *(
+            getattr(policy_contests, name)(CPU, "C2", 8, 4)
+            for name in ("normalizer", "normal", "film", "time_convolution")
+        ),
+        policy_contests.invariant_parameter(CPU, "C2", 8),
+        *(policy_contests.statistic(CPU, name, "C2", 8, 20) for name in ("var_mean", "cov", "lstsq")),
         grid_contests.construction(CPU, "C4", 8, 3),
         grid_contests.batch_norm(CPU, 8, 4, 2, "mixed"),
         grid_contests.cnn(CPU, "C4", [4, 8], 4, 2),

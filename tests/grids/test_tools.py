@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
-from zoo import escnn, force_path, group, image_error, randomize
+from zoo import escnn, export_onnx, force_path, group, image_error, randomize
 
 import eqlayers as eq
 
@@ -124,8 +124,8 @@ def histories():
 )
 def test_onnx_runtime_gives_the_same_outputs(make, shape, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
-    model, shapes = randomize(make()).eval(), [{0: torch.export.Dim("batch")}]
-    torch.onnx.export(eq.freeze(model), (torch.randn(3, *shape),), tmp_path / "m.onnx", dynamic_shapes=shapes)
+    model = randomize(make()).eval()
+    export_onnx(eq.freeze(model), torch.randn(3, *shape), tmp_path / "m.onnx")
     session, x = runtime.InferenceSession(tmp_path / "m.onnx"), torch.randn(5, *shape)
     (y,) = session.run(None, {session.get_inputs()[0].name: x.numpy()})
     assert_close(torch.from_numpy(y), model(x), rtol=1e-3, atol=1e-4)

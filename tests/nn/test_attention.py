@@ -89,7 +89,7 @@ def test_errors_name_their_cause():
     rep, x = layer_rep("regular"), torch.randn(3, 5, 32)
     with pytest.raises(ValueError, match="does not split into 3 heads"):
         eq.EquivMultiheadAttention(rep, 3, inner_rep=rep)
-    with pytest.raises(ValueError, match=r"key_padding_mask of shape \(3, 5\), got \(5, 3\)"):
+    with pytest.raises(ValueError, match=r"key_padding_mask of shape \[3, 5\], got \[5, 3\]"):
         eq.EquivMultiheadAttention(rep, 2)(x, x, x, PADDING.T)
     with pytest.raises(ValueError, match="at most 4 tokens"):
         eq.EquivPositionalEmbedding(rep, 4)(x)

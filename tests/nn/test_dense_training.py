@@ -54,6 +54,8 @@ def assert_guarded(layer):
 
 @pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "RMSprop", "Muon"])
 def test_a_thousand_steps(name):
+    if not hasattr(optim, name):
+        pytest.skip(f"This torch has no {name}")
     layer = dense_layer(bias=name != "Muon")
     train(layer, getattr(optim, name)(layer.parameters(), lr=0.01), steps=1000)
     assert_guarded(layer)

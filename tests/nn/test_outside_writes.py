@@ -146,7 +146,8 @@ def test_a_computed_weight_serves_where_a_parameter_does():
     assert_close(nn.Parameter(layer.weight.detach()), layer.weight)
     assert f"{layer.weight[0, 0]:.2f}" == f"{layer.weight[0, 0].item():.2f}"
     torch.compiler.reset()
-    assert_close(torch.compile(lambda w: x @ w.T, fullgraph=True, backend="eager")(layer.weight), layer(x))
+    is_whole = torch.__version__ >= "2.11"  # An older compiler breaks its graph at a subclass of Tensor.
+    assert_close(torch.compile(lambda w: x @ w.T, fullgraph=is_whole, backend="eager")(layer.weight), layer(x))
     layer.weight.requires_grad = False
     assert not layer.coefficients.requires_grad and layer.bias_coefficients.requires_grad
     layer.weight.requires_grad_()

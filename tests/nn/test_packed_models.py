@@ -178,6 +178,7 @@ def test_a_model_that_has_run_is_freed_without_the_garbage_collector(path):
         gc.enable()
 
 
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="An older compiler makes a graph for each model")
 def test_equal_models_that_never_ran_share_one_compiled_graph(packed):
     torch.compiler.reset()
     counter, x = CompileCounter(), torch.randn(5, 14)

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from . import grid_contests, model_contests, peers, setup_contests
+import eqlayers as eq
+
+from . import grid_contests, model_contests, peers, policy_contests, setup_contests
 from . import layer_contests as layers
 from .timing import Contest, Setting
 
@@ -98,6 +100,26 @@ def convolutions() -> Cases:
         yield f"batch norm 2d {layout} n=64 32x32x32 {mode}", contest
     yield _cnn("C8", [32, 64, 128], 16, 32)
     yield from (_cnn("D4", [64, 128, 256, 512], 32, 32, mode) for mode in ("train", "channels last", "eval"))
+
+
+def policies() -> Cases:
+    for kind in (eq.EquivLSTM, eq.EquivGRU):
+        for group, width, batch in (("C2", 512, 256), ("C2xC2", 512, 256), ("C2", 256, 256), ("C2", 128, 32)):
+            sizes: dict[str, Any] = {"width": width, "batch": batch, "target": 1 if width == 512 else None}
+            contest = partial(policy_contests.recurrent, kind=kind, group=group, **sizes)
+            yield f"{kind.__name__} {group} n={width} batch={batch}", contest
+    for part, cases in (
+        (policy_contests.normalizer, ((48, 4096), (256, 256))),
+        (policy_contests.normal, ((12, 4096), (28, 64))),
+        (policy_contests.film, ((256, 64), (64, 16))),
+        (policy_contests.time_convolution, ((256, 64), (64, 16))),
+    ):
+        for width, batch in cases:
+            yield f"{part.__name__} C2 n={width} batch={batch}", partial(part, group="C2", width=width, batch=batch)
+    yield "invariant parameter C2 n=256", partial(policy_contests.invariant_parameter, group="C2", width=256)
+    for name in ("var_mean", "cov", "lstsq"):
+        contest = partial(policy_contests.statistic, name=name, group="C2", width=256, samples=4096)
+        yield f"{name} C2 n=256 samples=4096", contest
 
 
 def setup() -> Cases:
@@ -232,7 +254,7 @@ def random_convolutions(seed: int, count: int, max_width: int) -> Cases:
 SUITES: dict[str, Callable[[], Cases]] = {
     suite.__name__: suite
     for suite in (
-        *(headline, models, convolutions, setup, widths, batches, groups, layouts, small_layers),
+        *(headline, models, convolutions, policies, setup, widths, batches, groups, layouts, small_layers),
         *(training, inference, threads, compiled, scaling, large),
     )
 }
