@@ -70,15 +70,25 @@ def cov(
 
 
 def lstsq(x: Tensor, y: Tensor, x_rep: RepresentationLike, y_rep: RepresentationLike) -> Tensor:
-    """`(y size, x size)`: the equivariant `W` with the least `|y - x @ W.T|`; of several, the smallest."""
+    """`(y size, x size)`: the equivariant `W` with the least `|y - x @ W.T|`; of several, a small one."""
     x_rep, y_rep = as_representation(x_rep), as_representation(y_rep)
     _samples(x, x_rep), _samples(y, y_rep)
     inputs, outputs = x.double(), y.double()  # The normal equations square the condition number.
     gram = cov(inputs, inputs, x_rep, x_rep, centre=False)
+    # Each field is scaled to one size, or a small one would be taken for the rounding of a large one.
+    sizes = _field_sizes(gram.detach().diagonal(), x_rep)
     # What the rounding of `x` explains is no direction of the data.
     least = max(torch.finfo(x.dtype).eps ** 2, torch.finfo(torch.float64).eps) * x_rep.size
-    solution = cov(inputs, outputs, x_rep, y_rep, centre=False) @ torch.linalg.pinv(gram, rtol=least, hermitian=True)
+    solution = cov(inputs, outputs, x_rep, y_rep, centre=False) / sizes
+    solution = solution @ torch.linalg.pinv(gram / sizes.outer(sizes), rtol=least, hermitian=True) / sizes
     return _basis(x_rep, y_rep).orthogonal_projection(solution).to(torch.promote_types(x.dtype, y.dtype))
+
+
+def _field_sizes(squares: Tensor, rep: Representation) -> Tensor:
+    sizes = torch.ones_like(squares)
+    for index in (torch.as_tensor(run.index, device=squares.device) for run in rep.runs):
+        sizes[index] = squares[index].mean(1, keepdim=True).sqrt().expand(index.shape)
+    return sizes.masked_fill(sizes == 0, 1)
 
 
 def _samples(x: Tensor, rep: Representation) -> Tensor:

@@ -172,3 +172,24 @@ def test_scripting_leaves_the_live_model_as_it_is(name):
     with pytest.raises(RuntimeError):
         torch.jit.script(model)
     assert list(model.modules()) == parts
+
+
+def test_a_wide_layer_can_be_made_plain():
+    assert [type(layer) for layer in eq.freeze(wide_mlp(layer_rep("regular")), plain=True)[::2]] == [nn.Linear] * 3
+
+
+class Rescaled(nn.Module):
+    def __init__(self, rep):
+        super().__init__()
+        self.normalizer, self.noise = eq.EquivNormalizer(rep), eq.EquivNormal(rep, 0.5)
+        self.normalizer.update(3 + 2 * torch.randn(9, rep.size))
+
+    def forward(self, x):
+        return self.normalizer.inverse(x) * self.noise.std
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The TorchScript type system")
+def test_a_script_may_invert_a_normalizer_and_read_a_deviation():
+    model, x = Rescaled(layer_rep("O3")), torch.randn(3, 14)
+    for source in (model, pickle.loads(pickle.dumps(eq.freeze(model)))):
+        assert_close(torch.jit.script(source)(x), model(x))

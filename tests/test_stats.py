@@ -41,6 +41,12 @@ def test_repeated_columns_give_the_smallest_solution():
     assert_close(eq.stats.lstsq(x.repeat(1, 2), x, 2 * vector, vector), torch.eye(3).repeat(1, 2) / 2)
 
 
+def test_a_small_column_counts_beside_a_large_one():
+    scalar, x = group("C2").trivial_representation, torch.randn(300, 48)
+    x[:, 0], x[:, 1] = 5000 + 1000 * x[:, 0], x[:, 1] / 1000
+    assert eq.stats.lstsq(x, 1000 * x[:, 1:2], 48 * scalar, scalar)[0, 1].item() == pytest.approx(1000, rel=1e-4)
+
+
 def test_bad_samples_are_named():
     vector = group("O3").standard_representation
     for x, cause in [

@@ -118,6 +118,10 @@ class Recurrent(EquivModule):
             if (match := _TORCH_NAME.fullmatch(key.removeprefix(prefix))) and match[2] in self._modules:
                 state[f"{prefix}{match[2]}.{match[1]}"] = state.pop(key)
 
+    def reset_parameters(self) -> None:
+        for layer in (layer for pair in self._maps() for layer in pair):
+            layer.reset_parameters()
+
     def flatten_parameters(self) -> None:
         """There is nothing to do, since the weights are formed on each call."""
 

@@ -35,6 +35,12 @@ class Body:
         return np.zeros(3) if self.slides else self.origin - (self.origin @ self.axis) * self.axis
 
     @cached_property
+    def frames(self) -> dict[str, Array]:
+        """Where the links lie that are fixed to the first, from the nearest to the farthest."""
+        positions = [(name, pose.position) for name, pose in list(self.poses.items())[1:]]
+        return dict(sorted(positions, key=lambda entry: np.linalg.norm(entry[1] - self.origin)))
+
+    @cached_property
     def mass(self) -> float:
         return sum(link.mass for link in self.links.values())
 

@@ -28,8 +28,8 @@ class Tolerances(NamedTuple):
         return Tolerances(*(factor * value for value in self))
 
 
-_GROSS_LENGTH, _GROSS_ANGLE = 0.15, 0.2
-"""Beyond these, a candidate is no near miss."""
+_GROSS_LENGTH, _GROSS_ANGLE, _GROSS_RANGE = 0.15, 0.2, 0.25
+"""Beyond these, a candidate is no near miss. The last is a share of a joint's range."""
 
 _MAX_NEAR_FAULTS = 2
 """One wrong number spoils the match of its body with the one before and the one after."""
@@ -125,12 +125,12 @@ class Match:
             yield f"{misses} {np.degrees(np.arcsin(min(tilt, 1))):.2g}°"
         if (offset := self._offset(body, other)) > self._tolerances.length:
             yield f"{misses} {offset * self._reach:.2g} m"
-        # Sensors sit anywhere on a trunk, or on one limb only. Frames that both limbs have, such as feet, must agree.
-        frames, others = list(body.poses.items())[1:], list(other.poses.items())[1:]
-        for name, pose in frames if body is not other and len(frames) == len(others) else ():
-            gap, nearest = min((self._gap(pose.position, own.position), label) for label, own in others)
-            if gap > self._tolerances.length:
-                yield f"the image of link {name!r} misses link {nearest!r} by {gap * self._reach:.2g} m"
+        # Sensors sit anywhere on a trunk, or on one limb only. But if both limbs end in a frame, as a foot, they agree.
+        if body is not other and min(len(body.poses), len(other.poses)) > 1:
+            gaps = np.array([[self._gap(a, b) for b in other.frames.values()] for a in body.frames.values()])
+            if (gap := min(gaps[-1].min(), gaps[:, -1].min())) > self._tolerances.length:
+                tips = [list(own.frames)[-1] for own in (body, other)]
+                yield f"the image of link {tips[0]!r} misses link {tips[1]!r} by {gap * self._reach:.2g} m"
 
     def _first_departure(self, body: Body) -> str:
         """A joint that is shifted along its own axis shows only in what it carries."""
@@ -145,13 +145,14 @@ class Match:
         share, bounds = self._tolerances.limit, np.sort(self.sign(body) * body.joint.bounds) + 0.0
         least = self._tolerances.length * self._reach if body.slides else share
         if not np.allclose(bounds, other.joint.bounds, rtol=share, atol=least):
+            self.is_gross |= bool(np.abs(bounds - other.joint.bounds).max() > _GROSS_RANGE * np.ptp(bounds))
             yield (
                 f"the limits of {body.joint_name} become {bounds.tolist()}, and {other.joint_name} has "
                 f"{other.joint.bounds.tolist()}"
             )
         if not np.allclose(body.joint.strength, other.joint.strength, rtol=share, atol=0):
             yield (
-                f"the limits of effort and velocity are {body.joint.strength.tolist()} for {body.joint_name}, and "
+                f"effort, velocity, damping and friction are {body.joint.strength.tolist()} for {body.joint_name}, and "
                 f"{other.joint.strength.tolist()} for {other.joint_name}"
             )
 

@@ -16,6 +16,9 @@ from .candidates import in_words
 _SAME_POINT = 1e-3
 """As a share of the extent of a height scan."""
 
+_SAME_LINK = 0.01
+"""As a share of the robot's reach."""
+
 
 class LinkPlace(NamedTuple):
     joint: int | None
@@ -109,6 +112,8 @@ class Robot:
             raise ValueError(f"Unknown links {unknown}. The joints of the URDF file move {list(self._links)}.")
         places = [self._links[name] for name in names]
 
+        slack = _SAME_LINK * max((np.linalg.norm(place.position) for place in self._links.values()), default=0.0)
+
         def targets(g: Array) -> list[int]:
             partners, found = np.abs(self.joints(g)).argmax(0), []
             for name, (joint, position, is_first) in zip(names, places):
@@ -120,11 +125,11 @@ class Robot:
                 }
                 # Several links may lie at one point.
                 nearest = [other for other, gap in gaps.items() if gap <= min(gaps.values()) + 1e-6]
+                nearest = [other for other in nearest if is_first or gaps[other] <= slack]
                 free = [k for k, other in enumerate(names) if other in nearest and k not in found]
                 if not free:
-                    raise ValueError(
-                        f"Under {in_words(g)}, link {name!r} goes to {nearest or 'no link'}. Name that too."
-                    )
+                    ending = f"{nearest}. Name that too" if nearest else "a place where there is no link"
+                    raise ValueError(f"Under {in_words(g)}, link {name!r} goes to {ending}.")
                 found.append(free[0])
             return found
 
@@ -190,7 +195,7 @@ def history(rep: RepresentationLike, length: int, by: str = "step") -> Represent
         return rep.tensor(length * rep.symmetry.trivial_representation).named(names)
     if by != "part":
         raise ValueError(f"by is 'step', 'part' or 'coordinate', got {by!r}.")
-    if sum(span.stop - span.start for span in rep.names.values()) != rep.size:
+    if not rep.is_fully_named:
         raise ValueError(
             f"by='part' needs a name for each part of {rep}. Build it with direct_sum({{'name': rep, ...}})."
         )

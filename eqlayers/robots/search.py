@@ -43,7 +43,8 @@ def from_urdf(
         tolerance: A factor on all tolerances.
         masses: Whether masses and inertias count.
         upright: Whether to keep only the elements that leave the z axis as it is, which gravity may demand. By default
-            that is done, unless some joints then have no partner any more: there z is evidently not up.
+            that is done, unless it leaves no symmetry of a robot whose joints have partners: there z is not up. If the
+            file fixes the base to a link `world`, z is the world's.
     """
     if not tolerance > 0:
         raise ValueError(f"tolerance is a positive factor, such as 2; got {tolerance!r}.")
@@ -54,12 +55,15 @@ def from_urdf(
         tolerances = tolerances._replace(mass=np.inf, centre=np.inf, own_centre=np.inf, inertia=np.inf)
     matches = _matches(base, tolerances)
     fitting = [match for match in matches if not match.faults]
-    if upright is None:
-        upright = _pairs([match for match in fitting if _is_upright(match)]) == _pairs(fitting)
-    kept = [match for match in fitting if _is_upright(match) or not upright]
-    rejected = {in_words(match.matrix): match.faults for match in matches if _is_of_interest(match)}
+    up = np.eye(3)[2] if description.up is None else description.up
+    standing = [match for match in matches if np.abs(match.matrix @ up - up).max() < SAME]
+    kept = [match for match in fitting if match in standing]
+    is_z_sideways = description.up is None and len(kept) == 1 and _pairs(kept) != _pairs(fitting)
+    if is_z_sideways if upright is None else not upright:
+        kept = fitting
+    rejected = {in_words(match.matrix): match.faults for match in matches if _is_of_interest(match, standing)}
     rejected |= {in_words(match.matrix): ["it tips z over; see `upright`"] for match in fitting if match not in kept}
-    _warn(path, matches, kept)
+    _warn(path, matches, standing, kept)
     return _robot(description.name, base, names, kept, rejected)
 
 
@@ -99,7 +103,7 @@ def _matches(base: Body, tolerances: Tolerances) -> list[Match]:
     # A mirror has a trace of one, and a turn a larger one the finer it is.
     others = sorted(
         matches[1:],
-        key=lambda match: (not _is_mirror(match), not _is_upright(match), -round(np.trace(match.matrix), 1)),
+        key=lambda match: (not _is_mirror(match), -round(match.matrix[2, 2], 1), -round(np.trace(match.matrix), 1)),
     )
     return [matches[0], *others]
 
@@ -108,26 +112,23 @@ def _is_mirror(match: Match) -> bool:
     return np.linalg.det(match.matrix) < 0 and np.trace(match.matrix) > 1 - SAME
 
 
-def _is_upright(match: Match) -> bool:
-    return np.abs(match.matrix[:, 2] - [0, 0, 1]).max() < SAME
-
-
-def _is_of_interest(match: Match) -> bool:
-    return bool(match.faults) and (not match.is_gross or (_is_mirror(match) and _is_upright(match)))
+def _is_of_interest(match: Match, standing: list[Match]) -> bool:
+    return bool(match.faults) and (not match.is_gross or (_is_mirror(match) and match in standing))
 
 
 def _pairs(matches: Sequence[Match]) -> set[tuple[Body, Body]]:
     return {pair for match in matches for pair in match.partners.items()}
 
 
-def _warn(path: object, matches: list[Match], kept: list[Match]) -> None:
+def _warn(path: object, matches: list[Match], standing: list[Match], kept: list[Match]) -> None:
     known = _pairs(kept)
-    near = [match for match in matches if match.is_near_miss and (_is_upright(match) or _pairs([match]) - known)]
+    near = [match for match in matches if match.is_near_miss and (match in standing or _pairs([match]) - known)]
     if near:
         opening, shown = "just fails to have a symmetry", near
     elif len(kept) == 1:
         opening = "has no symmetry"
-        shown = sorted(filter(_is_of_interest, matches), key=lambda match: (match.is_gross, len(match.faults)))
+        shown = [match for match in matches if _is_of_interest(match, standing)]
+        shown.sort(key=lambda match: (not _is_mirror(match), match.is_gross, len(match.faults)))
     else:
         return
     causes = "".join(f" Under {in_words(match.matrix)}, {'; '.join(match.faults[:3])}." for match in shown[:2])

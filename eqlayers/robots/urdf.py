@@ -41,7 +41,7 @@ class Joint(NamedTuple):
     bounds: Array
     """The lowest and the highest position. They are zero where there are none."""
     strength: Array
-    """The limits of effort and of velocity."""
+    """The limits of effort and of velocity, the damping and the friction."""
 
 
 class Description(NamedTuple):
@@ -50,6 +50,8 @@ class Description(NamedTuple):
     links: dict[str, Link]
     joints: list[Joint]
     """In the file's order."""
+    up: Array | None
+    """In the frame of the base, if the file fixes that to the world."""
 
 
 def read_urdf(path: Path) -> Description:
@@ -87,9 +89,10 @@ def _description(root: Element) -> Description:
         raise ValueError(f"the joints of the links {sorted(links.keys() - reached)} form a loop.")
     first = [joint for joint in joints if joint.parent == roots[0]]
     is_anchor = len(first) == 1 and (first[0].kind == "floating" or (first[0].kind, roots[0]) == ("fixed", "world"))
+    up = first[0].origin.rotation[2] if is_anchor and first[0].kind == "fixed" else None
     if is_anchor:
         joints = [joint for joint in joints if joint is not first[0]]
-    return Description(root.get("name") or "robot", first[0].child if is_anchor else roots[0], links, joints)
+    return Description(root.get("name") or "robot", first[0].child if is_anchor else roots[0], links, joints, up)
 
 
 def _by_name(root: Element, tag: str) -> dict[str, Element]:
@@ -147,6 +150,8 @@ def _joint(name: str, element: Element) -> Joint:
         np.concatenate([_numbers(owner, element, "limit", attribute, "0") for attribute in attributes])
         for attributes in (("lower", "upper"), ("effort", "velocity"))
     )
+    dynamics = [_numbers(owner, element, "dynamics", attribute, "0") for attribute in ("damping", "friction")]
+    strength = np.concatenate([strength, *dynamics])
     if kind == "continuous":
         bounds = np.zeros(2)
     elif kind in MOVING and bounds[0] > bounds[1]:

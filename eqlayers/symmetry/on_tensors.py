@@ -10,15 +10,14 @@ from torch import Tensor
 
 from .irreps import IrrepId
 from .matrices import Array
+from .named_parts import NamedParts
 
 
-class OnTensors:
+class OnTensors(NamedParts):
     """The base of `Representation`. Each method takes `(..., size)`, is differentiable, and forms no full matrix."""
 
     symmetry: Any
     runs: Sequence[Any]
-    size: int
-    names: dict[str, slice]
 
     def act(self, g: Any, x: Tensor) -> Tensor:
         """`x @ rep(g).T`.

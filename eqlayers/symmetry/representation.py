@@ -6,7 +6,6 @@ hands out representations and each of those asks its group for more, so the two 
 
 from __future__ import annotations
 
-import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial, reduce
@@ -19,7 +18,8 @@ from . import actions
 from .field import MAX_FIELD_SIZE, Field, FieldGroup, check_field_size
 from .irreps import Irrep, IrrepId, Part
 from .limits import MAX_SIZE, check_field_entries, check_matrix_size, check_size, too_many_coordinates
-from .matrices import Array, components, listed, read_count, support
+from .matrices import Array, components, read_count, support
+from .named_parts import names_of_sum
 from .on_tensors import OnTensors
 from .tensor_fields import is_scalar, product_blocks, product_fields
 
@@ -166,17 +166,6 @@ class Representation(OnTensors):
             block = partial(actions.on_coordinates, action, index)
             runs.append((symmetry.field(block, made_of, images[:, index[:, None], index]), index[None]))
         return cls(symmetry, runs)
-
-    def named(self, names: dict[str, slice]) -> Representation:
-        """The same, with names for some stretches of its coordinates."""
-        result = copy.copy(self)
-        result.names = names
-        return result
-
-    def describe(self, coordinates: Array) -> str:
-        """Some coordinates for a message, with the names of the parts that hold them."""
-        parts = [name for name, span in self.names.items() if np.isin(coordinates, np.r_[span]).any()]
-        return listed(coordinates) + (f" (in {', '.join(map(repr, parts))})" if parts else "")
 
     @property
     def group(self) -> Any:
@@ -384,9 +373,9 @@ class Representation(OnTensors):
         return self
 
     def __repr__(self) -> str:
-        if self.names and sum(span.stop - span.start for span in self.names.values()) == self.size:
-            return f"{self.symmetry}[{' + '.join(f'{n}({s.stop - s.start})' for n, s in self.names.items())}]"
         terms = [f"{run.copies} x {run.field}" if run.copies > 1 else repr(run.field) for run in self.runs]
+        if self.is_fully_named:
+            terms = [f"{name}({span.stop - span.start})" for name, span in self.names.items()]
         return f"{self.symmetry}[{' + '.join(terms)}]"
 
 
@@ -399,7 +388,7 @@ def check_same_group(first: Representation, *others: Representation) -> None:
 
 
 def concatenate(reps: Sequence[Representation]) -> Representation:
-    """The direct sum. Its parts keep their names, unless two have the same."""
+    """The direct sum."""
     check_same_group(*reps)
     check_size(sum(rep.size for rep in reps), f"The sum of these {len(reps)} representations")
     starts = np.cumsum([0] + [rep.size for rep in reps])
@@ -412,9 +401,4 @@ def concatenate(reps: Sequence[Representation]) -> Representation:
         for repeats in positions.values()
         for field, index in reps[repeats[0]].runs
     ]
-    names = [
-        (name, slice(int(start + span.start), int(start + span.stop)))
-        for start, rep in zip(starts, reps)
-        for name, span in rep.names.items()
-    ]
-    return Representation(reps[0].symmetry, runs).named(dict(names) if len(dict(names)) == len(names) else {})
+    return Representation(reps[0].symmetry, runs).named(names_of_sum(reps, starts))

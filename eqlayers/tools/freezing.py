@@ -37,12 +37,15 @@ _SIZES = ("in_features", "out_features", "input_size", "hidden_size", "num_layer
 
 
 @torch.no_grad()
-def freeze(model: nn.Module) -> nn.Module:
+def freeze(model: nn.Module, *, plain: bool = False) -> nn.Module:
     """A copy in eval mode in which every eqlayers module has become plain torch operations.
 
     Weights are computed once. The copy exports to ONNX, and `torch.save` of it loads where neither eqlayers
     nor escnn is installed, as long as your own module classes are importable there. Those may still read the
     weights, sizes and submodules of the layers that they hold, and call a basis.
+
+    Args:
+        plain: Whether each linear layer becomes an `nn.Linear`, also one that is faster with the block product.
 
     Examples:
         >>> import torch, eqlayers as eq
@@ -55,7 +58,7 @@ def freeze(model: nn.Module) -> nn.Module:
         raise TypeError(f"Expected an nn.Module, got {type(model).__name__}.")
     with _Detaching():
         twin = copy.deepcopy(model)
-    return _Freezer().frozen(twin.eval().requires_grad_(False), is_read=False).eval()
+    return _Freezer(plain).frozen(twin.eval().requires_grad_(False), is_read=False).eval()
 
 
 class _Detaching(TorchFunctionMode):
@@ -70,7 +73,8 @@ class _Detaching(TorchFunctionMode):
 class _Freezer:
     """Freezes the modules of one model, each once, and lets them share their tensors."""
 
-    def __init__(self) -> None:
+    def __init__(self, plain: bool) -> None:
+        self._plain = plain
         self._done: dict[tuple[nn.Module, bool], nn.Module] = {}
         self._kept: dict[Tensor, Tensor] = {}
         self._linears: dict[EquivLinear, _Linear] = {}
@@ -131,6 +135,9 @@ class _Freezer:
         if isinstance(attention := getattr(module, "self_attn", None), EquivMultiheadAttention):
             suit_stacks(graph, attention.batch_first)
         attach(graph, **{name: getattr(module, name) for name in _SIZES if hasattr(module, name)})
+        attach(graph, **{name: self._keep(tensor) for name, tensor in _statistics(module).items()})
+        if isinstance(module, EquivNormalizer):
+            attach(graph, inverse=self._trace(module.inverse, "FrozenInverse"))
         return graph
 
     def _sequence(self, model: Any, is_read: bool, is_inner: bool) -> nn.Module:
@@ -175,10 +182,7 @@ class _Freezer:
         if isinstance(module, StoredMap):
             computed: Any = self._linears[module] if isinstance(module, EquivLinear) else module
             tensors = ({} if is_inner else tensors) | {"weight": computed.weight, "bias": computed.bias}
-        for name in ("mean", "var", "std"):
-            if isinstance(getattr(type(module), name, None), property):
-                tensors[name] = getattr(module, name)
-        for name, tensor in tensors.items():
+        for name, tensor in (tensors | _statistics(module)).items():
             if not hasattr(result, name):
                 result.register_buffer(name, None if tensor is None else self._keep(tensor))
         if isinstance(module, EquivNormalizer):
@@ -207,7 +211,7 @@ class _Freezer:
                         f"freeze cannot keep {type(part).__name__}.forward. Hold a {kind.__name__} instead."
                     )
             if isinstance(part, EquivLinear) and part not in self._linears:
-                self._linears[part] = _Linear(part, self._keep)
+                self._linears[part] = _Linear(part, self._keep, self._plain)
 
     def _keep(self, tensor: Tensor) -> Tensor:
         """The one copy of a tensor that the frozen model holds."""
@@ -225,11 +229,11 @@ class _Freezer:
 class _Linear:
     """Takes over a layer's `forward` with a stored matrix or, where that is faster, with the block product."""
 
-    def __init__(self, layer: EquivLinear, keep: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, layer: EquivLinear, keep: Callable[[Tensor], Tensor], plain: bool) -> None:
         coefficients, bias = layer.operands()
         self._synthesize, self._keep = partial(layer.basis.forward, coefficients), keep
         self.bias = None if bias is None else keep(layer.basis.invariants.expand(bias))
-        uses_blocks = layer.basis.block_beats_stored_matrix()
+        uses_blocks = not plain and layer.basis.block_beats_stored_matrix()
         self.is_plain = not (uses_blocks or has_hooks(layer))
         if not uses_blocks:
             vars(layer).setdefault("forward", partial(_apply, self.weight, self.bias))
@@ -251,6 +255,12 @@ class _Linear:
 def _is_stock(module: nn.Module, *kinds: type[nn.Module]) -> bool:
     """Whether a call of the module runs the `forward` of one of these classes, and nothing else."""
     return any(type(module).forward is kind.forward for kind in kinds) and not has_hooks(module)
+
+
+def _statistics(module: nn.Module) -> dict[str, Tensor]:
+    """The tensors that a normalizer or a Gaussian head computes for other code to read."""
+    names = [name for name in ("mean", "var", "std") if isinstance(getattr(type(module), name, None), property)]
+    return {name: getattr(module, name) for name in names}
 
 
 def _holding(layer: Any, weight: Tensor | None, bias: Tensor | None) -> Any:

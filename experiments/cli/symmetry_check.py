@@ -103,7 +103,7 @@ def check_data(
     Args:
         x: Recorded inputs `(..., in_rep.size)`, as a tensor or an array.
         y: What they determine, such as the next state, `(..., out_rep.size)`.
-        episodes: A number for each sample. Those with the same stay in one split, as neighbours in time should.
+        episodes: A label for each sample. Those with the same stay in one split, as neighbours in time should.
     """
     in_rep, out_rep = eq.as_representation(in_rep), eq.as_representation(out_rep)
     check_same_group(in_rep, out_rep)
@@ -114,8 +114,15 @@ def check_data(
     if episodes is None:
         data = hold_out(inputs, targets, VAL_FRACTION, TEST_FRACTION, seed=0)
     else:
-        labels = torch.as_tensor(episodes).cpu().expand(x.shape[:-1]).flatten()
-        rows, numbers = np.hstack([inputs, targets]), labels.unique(return_inverse=True)[1].numpy()
+        labels = np.asarray(episodes.cpu() if isinstance(episodes, Tensor) else episodes)
+        if labels.ndim >= x.dim() or any(
+            own not in (1, size) for own, size in zip(labels.shape[::-1], x.shape[-2::-1])
+        ):
+            raise InputError(
+                f"episodes has the shape {labels.shape}, which does not broadcast to {tuple(x.shape[:-1])}."
+            )
+        numbers = np.unique(np.broadcast_to(labels, x.shape[:-1]).ravel(), return_inverse=True)[1]
+        rows = np.hstack([inputs, targets])
         data = splits_of(inputs, targets, split_episodes(rows, numbers, VAL_FRACTION, TEST_FRACTION, 0, None))
     names = [f"generator {number}" for number in range(len(in_rep.symmetry.generators))]
     return _check(Task(in_rep, out_rep, lambda: data), names, parts_of(out_rep, "y"), parts_of(in_rep, "x"), steps)

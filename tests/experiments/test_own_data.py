@@ -127,7 +127,7 @@ def test_a_run_that_began_with_mirrored_rows_split_apart_resumes_on_that_split(m
     pd.DataFrame({"x": [*x, *-x], "y": [*x, *-x]}).to_csv("t.csv", index=False)
     Path("t.yaml").write_text("file: t.csv\ninputs: [x]\ntargets: [y]\nsymmetries: {g: {x: -x, y: -y}}")
     with monkeypatch.context() as patch:
-        patch.setattr("eqlayers.experiments.tasks.task.orbit_numbers", lambda rows, rep: np.arange(len(rows)))
+        patch.setattr("eqlayers.experiments.tasks.splitting.orbit_numbers", lambda rows, rep: np.arange(len(rows)))
         main([*QUICK, "task.spec=t.yaml", "trainer.max_epochs=1"])
     before = json.loads(Path("run/metrics.json").read_text())
     Path("run/metrics.json").unlink()

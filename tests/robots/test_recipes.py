@@ -114,7 +114,7 @@ def test_ppo_keeps_the_whole_policy_equivariant_and_exports_it(start, memory):
         model = {"class_name": names["EquivMLPModel"], "hidden_dims": [64, 64], "obs_normalization": True}
         if memory:
             model |= {"class_name": names["EquivRNNModel"], "rnn_type": memory, "rnn_hidden_dim": 64}
-        actor = model | {"distribution_cfg": {"class_name": names["EquivGaussian"], "init_std": 0.5}}
+        actor = model | {"distribution_cfg": {"class_name": names["EquivGaussian"], "init_std": 0.5, "std_type": "log"}}
         return {"actor": actor, "critic": model, "obs_groups": {"actor": ["policy"], "critic": ["policy"]}}
 
     runner = runner_for(5, env, config)

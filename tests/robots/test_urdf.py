@@ -87,6 +87,38 @@ def test_an_arm_is_not_turned_upside_down():
     assert from_urdf(arm.write()).group.order() == 2 and from_urdf(arm.write(), upright=False).group.order() == 4
 
 
+def test_gravity_is_kept_between_coaxial_rotors_and_on_a_wall():
+    robot = Builder()
+    robot.link("base", 5, np.zeros(3))
+    for name, height in (("top", 0.1), ("bottom", -0.1)):
+        robot.joint(name, "base", [0, 0, height], [0, 0, 1], (0, 0), 0.1, [0, 0, height], "continuous")
+    path = robot.write()
+    assert all(g[2, 2] == 1 for g in from_urdf(path).group.elements)
+    mount = '<joint name="a" type="fixed"><parent link="world"/><child link="base"/><origin rpy="0 1.5708 0"/></joint>'
+    path.write_text(path.read_text().replace("</robot>", f'<link name="world"/>{mount}</robot>'))
+    assert [g[0, 0] for g in from_urdf(path).group.elements] == [1] * 4
+
+
+@pytest.mark.parametrize("height", [-0.4, -0.45])
+def test_a_marker_on_one_leg_neither_breaks_the_symmetry_nor_hides_a_longer_leg(height, recwarn):
+    robot = quadruped(front_left=changed(LEG, "foot", point=[0.2, 0.14, height]))
+    robot.joint("marker", "FL_calf_link", [0.22, 0.14, -0.25], [1, 0, 0], (0, 0), 0, np.zeros(3), "fixed")
+    found = from_urdf(robot.write())
+    assert found.group.order() == (2 if height == -0.4 else 1) == 2 - len(recwarn)
+
+
+def test_a_biped_with_straight_legs_draws_no_warning():
+    robot = Builder()
+    robot.link("base", 5, np.zeros(3))
+    for side, matrix in (("l", np.eye(3)), ("r", np.diag([1, -1, 1]))):
+        robot.limb(side, matrix, [("knee", [0, 0.1, -0.4], [0, 1, 0], (0, 2), 1, [0, 0.1, -0.6], "revolute")])
+    robot.joint("camera", "base", [0, 0.2, 0.1], [1, 0, 0], (0, 0), 0, np.zeros(3), "fixed")
+    found = from_urdf(robot.write())
+    assert found.group.order() == 2
+    with pytest.raises(ValueError, match="where there is no link"):
+        found.links(["camera_link"])
+
+
 def test_a_world_link_is_no_base():
     path = quadruped().write()
     anchor = '<link name="world"/><joint name="a" type="floating"><parent link="world"/><child link="base"/></joint>'
