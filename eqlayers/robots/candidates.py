@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from ..symmetry.matrices import Array, distance, polar
@@ -17,6 +18,9 @@ SAME = 0.02
 
 _LOOSE = 0.1
 """Vectors may be images of each other if their lengths and angles agree so far, in units of the reach."""
+
+_ROUGH_FIT = 0.03
+"""A candidate is worth the full comparison if it takes half of all vectors so close to others."""
 
 _ROUNDING = 3e-3
 _ROUND_ENTRIES = np.append(np.cos(np.radians(np.setdiff1d(np.arange(0, 181, 15), 90))), 0.0)
@@ -36,11 +40,13 @@ def candidates(base: Body) -> Iterator[Array]:
     else:
         return
     firsts, seconds = ([vector for own, vector in vectors if own == wanted] for wanted in (kind, other_kind))
-    given = np.array([first, second])
+    given, points = np.array([first, second]), KDTree([vector for _, vector in vectors])
     for images in map(np.array, product(firsts, seconds)):
         if distance(images @ images.T, given @ given.T) < _LOOSE:
             normals = np.outer(np.cross(*images), np.cross(first, second))
-            yield from (polar(images.T @ given + sign * normals) for sign in (1, -1))
+            for matrix in (polar(images.T @ given + sign * normals) for sign in (1, -1)):
+                if np.median(points.query(points.data @ matrix.T)[0]) < _ROUGH_FIT:
+                    yield matrix
 
 
 def position_of(matrix: Array, matrices: Sequence[Array]) -> int | None:

@@ -1,10 +1,11 @@
 """How well one mirror or turn maps a robot to itself, and where it does not."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 from ..symmetry.matrices import Array, polar
 from .bodies import Body, reach_of
@@ -86,12 +87,17 @@ class Match:
             counts = f"{len(body.children)} and {len(partner.children)}"
             self._faults[frozenset({body, partner})] = f"{body.link_name} and {partner.link_name} carry {counts} joints"
         elif body.children:
-            costs = [[self._distance(child, other) for other in partner.children] for child in body.children]
+            costs = self._distances(body.children, partner.children) if len(body.children) > 1 else [[0]]
             self.partners.update(zip(body.children, (partner.children[k] for k in linear_sum_assignment(costs)[1])))
 
-    def _distance(self, body: Body, other: Body) -> float:
-        apart = self._gap(body.centroid, other.centroid) + abs(len(body.subtree) - len(other.subtree))
-        return self._offset(body, other) + self._tilt(body, other) + apart
+    def _distances(self, bodies: list[Body], others: list[Body]) -> Any:
+        """`(bodies, others)`: how far apart the joints and all that they carry lie."""
+
+        def features(body: Body, matrix: Array) -> Array:
+            axis, places = matrix @ body.axis, np.array([body.pivot, body.centroid]) @ matrix.T / self._reach
+            return np.concatenate([places.ravel(), np.outer(axis, axis).ravel(), [len(body.subtree)]])
+
+        return cdist([features(body, self.matrix) for body in bodies], [features(other, np.eye(3)) for other in others])
 
     def _gap(self, point: Array, other: Array) -> float:
         return float(np.linalg.norm(self.matrix @ point - other)) / self._reach

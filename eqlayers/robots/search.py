@@ -16,8 +16,8 @@ from .matching import Match, Tolerances
 from .robot import LinkPlace, Robot
 from .urdf import MOVING, Description, read_urdf
 
-_MAX_JOINTS = 500
-"""The search takes about a minute for so many."""
+_MAX_JOINTS = 200
+"""The search takes half a minute for 100 equal legs of two joints, and a twentieth of a second for a humanoid."""
 
 
 class RobotSymmetryWarning(UserWarning):

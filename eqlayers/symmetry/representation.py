@@ -16,7 +16,8 @@ import numpy as np
 
 from . import actions
 from .field import MAX_FIELD_SIZE, Field, FieldGroup, check_field_size
-from .irreps import Irrep, IrrepId, Part
+from .in_irreps import InIrreps
+from .irreps import Irrep
 from .limits import MAX_SIZE, check_field_entries, check_matrix_size, check_size, too_many_coordinates
 from .matrices import Array, components, read_count, support
 from .named_parts import names_of_sum
@@ -113,7 +114,7 @@ class Run(NamedTuple):
         return len(self.index)
 
 
-class Representation(OnTensors):
+class Representation(InIrreps, OnTensors):
     """An orthogonal action of a group on vectors of length `size`. Immutable; compared by content.
 
     Get one from a group, and combine them with `a + b`, `3 * a` and `a.tensor(b)`. `rep(g)` is the
@@ -213,40 +214,6 @@ class Representation(OnTensors):
     def isotypic(self) -> Representation:
         """The same matrices, with equal irreps side by side in `irreps`, the trivial ones first."""
         return Representation(self.symmetry, self.runs, isotypic=True)
-
-    @cached_property
-    def _irrep_copies(self) -> list[tuple[Part, int, Array]]:
-        """Each irreducible subspace as (part, copy within the field, the field's coordinates)."""
-        copies = [
-            (part, k, coordinates)
-            for field, index in self.runs
-            for part in field.parts
-            for k in range(part.multiplicity)
-            for coordinates in index
-        ]
-        if self._is_isotypic:
-            return sorted(copies, key=lambda copy: (not copy[0].irrep.is_trivial, copy[0].irrep.id))
-        return sorted(copies, key=lambda copy: copy[2][0])
-
-    @property
-    def irreps(self) -> list[IrrepId]:
-        """The id of each irreducible block, in the order of the columns of `change_of_basis`."""
-        return [part.irrep.id for part, _, _ in self._irrep_copies]
-
-    @property
-    def change_of_basis(self) -> Array:
-        """The orthogonal `Q` for which `Q.T @ rep(g) @ Q` is block diagonal. Built on each call."""
-        check_matrix_size(self.size)
-        matrix, start = np.zeros((self.size, self.size)), 0
-        for part, k, coordinates in self._irrep_copies:
-            matrix[coordinates, start : start + part.irrep.size] = part.basis[:, k]
-            start += part.irrep.size
-        return matrix
-
-    @property
-    def change_of_basis_inv(self) -> Array:
-        """The inverse of `change_of_basis`."""
-        return self.change_of_basis.T
 
     def tensor(self, other: Any) -> Representation:
         """The tensor product, with coordinates ordered as by `numpy.kron`."""
