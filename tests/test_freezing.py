@@ -55,8 +55,9 @@ def test_it_loads_where_eqlayers_cannot_be_imported(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).strip() == b"True"
 
 
-def test_a_subclass_with_its_own_forward_is_refused():
-    class Residual(eq.EquivLinear):
+@pytest.mark.parametrize("kind", [eq.EquivLinear, eq.EquivGRU])
+def test_a_subclass_with_its_own_forward_is_refused(kind):
+    class Residual(kind):
         def forward(self, input):
             return input + super().forward(input)
 

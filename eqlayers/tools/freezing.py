@@ -205,7 +205,7 @@ class _Freezer:
     def _compute_weights(self, module: EquivModule) -> None:
         """Make each linear layer in a module apply weights that are computed now."""
         for part in module.modules():
-            for kind in (EquivLinear, EquivMultiheadAttention):
+            for kind in (EquivLinear, EquivMultiheadAttention, EquivGRU, EquivLSTM):
                 if isinstance(part, kind) and type(part).forward is not kind.forward:
                     raise TypeError(
                         f"freeze cannot keep {type(part).__name__}.forward. Hold a {kind.__name__} instead."
