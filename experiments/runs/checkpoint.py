@@ -80,6 +80,9 @@ class CheckpointFiles(TorchCheckpointIO):
         if "://" in str(path):
             super().save_checkpoint(checkpoint, path, storage_options)
             return
+        averaging = [state.get("scheduler_state") or {} for state in checkpoint.get("callbacks", {}).values()]
+        for scheduler in (*checkpoint.get("lr_schedulers", ()), *averaging):
+            scheduler.pop("anneal_func", None)  # torch 2.7's SWALR saves this function, which `weights_only` refuses.
         content = io.BytesIO()
         torch.save(checkpoint, content)
         make_folder(Path(path).parent)
