@@ -177,9 +177,8 @@ def channel_sums(gradient: Tensor, x: Tensor, centre: Tensor) -> tuple[Tensor, T
     if operator is None or not (x.is_cpu and x.numel() and x.dtype == centre.dtype == gradient.dtype):
         return (gradient * (x - centre.unsqueeze(1))).sum((0, 2)), gradient.sum((0, 2))
     ones = torch.ones_like(centre)
-    return operator.default(gradient.contiguous(), x, ones, None, None, centre, ones, True, 0.0, [False, True, True])[
-        1:
-    ]
+    wanted = [False, True, True]  # The gradients of the input, the weight and the bias.
+    return operator.default(gradient.contiguous(), x, ones, None, None, centre, ones, True, 0.0, wanted)[1:]
 
 
 def constant_when_compiled(function: F) -> F:

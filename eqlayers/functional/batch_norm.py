@@ -36,7 +36,7 @@ class BatchNormalization(ByHand):
 
     def formula(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         x, eps, samples, weight, bias = inputs
-        own_mean, own_variance = _moments(x)
+        own_mean, own_variance = moments(x)
         share = x.shape[0] * x.shape[2] / samples
         mean = self.total(self._invariants.reduce(own_mean) * share)
         centre = self._invariants.expand(mean)
@@ -75,7 +75,7 @@ class BatchNormalization(ByHand):
         return [x.shape, (self._invariants.dim,), fields], [size, fields, size]
 
 
-def _moments(x: Tensor) -> tuple[Tensor, Tensor]:
+def moments(x: Tensor) -> tuple[Tensor, Tensor]:
     """Each feature's mean and variance. They are zero for an empty batch."""
     if isinstance(x, Tensor) and not x.numel():
         return x.sum(_BATCH), x.sum(_BATCH)

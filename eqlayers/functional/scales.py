@@ -32,11 +32,11 @@ class Scales:
         if len(kept) < of.size:
             self.rep, self._sources = self.rep[kept], constant(self.sources)
 
-    def expand(self, factors: Tensor, dim: int = -1) -> Tensor:
+    def expand(self, factors: Tensor) -> Tensor:
         """From `rep.size` to one for each coordinate."""
         if self._sources is None:
             return factors
-        return factors.index_select(dim, self._sources.like(factors))
+        return factors.index_select(-1, self._sources.like(factors))
 
 
 def _identity(size: int, g: Any) -> Array:

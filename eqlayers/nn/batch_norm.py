@@ -34,7 +34,6 @@ class EquivBatchNorm1d(Norm):
     running_var: Tensor
     num_batches_tracked: Tensor
     is_synchronized = False
-    process_group: Any = None
 
     def __init__(
         self,
@@ -75,7 +74,7 @@ class EquivBatchNorm1d(Norm):
     def add_module(self, name: str, module: nn.Module | None) -> None:
         """`convert_sync_batchnorm` tries to put its own layer, which is not equivariant, in the handle's place."""
         if name == "handle" and isinstance(module, nn.SyncBatchNorm):
-            self.is_synchronized, self.process_group = True, module.process_group
+            self.is_synchronized = True
             total = partial(sum_over_ranks, module.process_group)
             self._shared = BatchNormalization(self._fields, self._invariants, total)
         else:

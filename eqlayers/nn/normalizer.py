@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from .._torch import channel_moments
+from ..functional.batch_norm import moments
 from ..functional.constants import Device
 from ..functional.sparse import SparseBasis
 from ..plans.rows import invariant_vectors, per_field
 from ..symmetry import RepresentationLike
+from ..symmetry.on_tensors import widest_dtype
 from .module import EquivModule
 
 
@@ -57,7 +58,7 @@ class EquivNormalizer(EquivModule):
         self.eps, self.synchronize = eps, synchronize
         self._fields = SparseBasis.of(per_field(self.in_rep), self.constant)
         self._invariants = SparseBasis.of(invariant_vectors(self.in_rep), self.constant)
-        wide = _widest(self._template)
+        wide = widest_dtype(self._template)
         self.register_buffer("invariant_mean", self._template.new_zeros(self._invariants.dim, dtype=wide))
         self.register_buffer("field_variance", self._template.new_ones(self._fields.dim, dtype=wide))
         self.register_buffer("count", self._template.new_zeros((), dtype=torch.long))
@@ -93,12 +94,11 @@ class EquivNormalizer(EquivModule):
     def _operands(self, input: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         self.check_input(input)
         x = self.widened(input)
-        statistics = self._invariants.expand(self.invariant_mean), self._fields.expand(self.field_variance + self.eps)
-        mean, scale = statistics[0], statistics[1].sqrt()
-        if isinstance(x, torch.fx.Proxy):  # A frozen model holds nothing wider than it needs.
-            dtype = torch.promote_types(self._template.dtype, torch.float32)
-            return x, mean.to(dtype), scale.to(dtype)
-        return x, mean.to(x.dtype), scale.to(x.dtype)
+        mean = self._invariants.expand(self.invariant_mean)
+        scale = self._fields.expand(self.field_variance + self.eps).sqrt()
+        is_freezing = isinstance(x, torch.fx.Proxy)  # A frozen model holds nothing wider than it needs.
+        dtype = torch.promote_types(self._template.dtype, torch.float32) if is_freezing else x.dtype
+        return x, mean.to(dtype), scale.to(dtype)
 
     @torch.no_grad()
     def update(self, input: Tensor) -> None:
@@ -107,7 +107,7 @@ class EquivNormalizer(EquivModule):
         if not self.training:
             return
         x = input.reshape(-1, self.in_rep.size).to(self.field_variance)
-        own_mean, own_variance = channel_moments(x.unsqueeze(2)) if len(x) else (x.sum(0), x.sum(0))
+        own_mean, own_variance = moments(x.unsqueeze(2))
         sums = self._total(torch.cat([self._invariants.reduce(own_mean), x.new_ones(1)]) * len(x))
         samples = sums[-1]
         mean = sums[:-1] / samples.clamp(min=1)
@@ -135,11 +135,7 @@ class EquivNormalizer(EquivModule):
             if tensor.dtype != torch.float64 or tensor is self._template:
                 return fn(tensor)
             if tensor.is_meta or target.dtype == self._template.dtype == torch.float64:
-                return fn(tensor).to(_widest(target))
-            return tensor.to(_widest(target)).to(target.device)
+                return fn(tensor).to(widest_dtype(target))
+            return tensor.to(widest_dtype(target)).to(target.device)
 
         return super()._apply(keeping_digits, recurse)
-
-
-def _widest(like: Tensor) -> torch.dtype:
-    return torch.float32 if like.device.type == "mps" else torch.float64

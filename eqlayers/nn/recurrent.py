@@ -152,10 +152,14 @@ class Recurrent(EquivModule):
             )
         return list(given)
 
+    @property
+    def _mask_count(self) -> int:
+        """Dropout acts between the layers."""
+        return self.num_layers - 1 if self.training and self.dropout else 0
+
     def _path_for(self, x: Tensor) -> Any:
-        drops = self.training and self.dropout > 0 and self.num_layers > 1
         is_ordinary = is_eager(x) and x.numel() and not (x.is_meta or torch.is_autocast_enabled(x.device.type))
-        if drops or not (self.is_plain and is_ordinary):
+        if self._mask_count or not (self.is_plain and is_ordinary):
             return self._by_formula
         maps = [layer for pair in self._maps() for layer in pair]
         each, once = (maps[1].packed_saving(batch, hardware_of(x)) for batch in (x.shape[1], 0))
@@ -165,8 +169,7 @@ class Recurrent(EquivModule):
     def _by_formula(
         self, x: Tensor, states: list[Tensor], lengths: Tensor | None = None
     ) -> tuple[Tensor, list[Tensor]]:
-        masks = self.num_layers - 1 if self.training and self.dropout else 0
-        dropped = [self.between_layers(x.new_ones(*x.shape[:2], self.out_rep.size)) for _ in range(masks)]
+        dropped = [self.between_layers(x.new_ones(*x.shape[:2], self.out_rep.size)) for _ in range(self._mask_count)]
         weights, fields = list(self.formed_weights().values()), None if self._fields is None else self._fields.like(x)
         return recurrence.recur(x, states, weights, fields, self._directions, lengths, dropped)
 

@@ -13,6 +13,11 @@ from .matrices import Array
 from .named_parts import NamedParts
 
 
+def widest_dtype(like: Tensor) -> torch.dtype:
+    """The most precise one on that tensor's device."""
+    return torch.float32 if like.device.type == "mps" else torch.float64
+
+
 class OnTensors(NamedParts):
     """The base of `Representation`. Each method takes `(..., size)`, is differentiable, and forms no full matrix."""
 
@@ -87,7 +92,7 @@ class OnTensors(NamedParts):
             if not x.dtype.is_signed:
                 raise TypeError(f"{self} changes signs, and got {x.dtype}. Convert it with `.float()`.")
             y = y * x.new_tensor(signs)
-        wide = torch.float32 if x.device.type == "mps" else torch.float64  # Which autocast and TF32 leave alone.
+        wide = widest_dtype(x)  # Which autocast and TF32 leave alone.
         for index, matrix in products:
             moved = x[..., index].to(wide) @ torch.tensor(matrix, dtype=wide, device=x.device)
             y = y.index_copy(-1, index.flatten(), moved.flatten(-2).to(x.dtype))
