@@ -31,7 +31,7 @@ docs: $(VENV)/installed
 
 # Without their dependency lists, which would pull in escnn's Fortran package.
 bench: $(VENV)/installed
-	$(INSTALL) --no-deps symm-learning==0.8.1 e3nn==0.6.0 opt-einsum==3.4.0 opt-einsum-fx==0.1.4
+	$(INSTALL) --no-deps symm-learning==0.8.1
 	$(BIN)/eqlayers study=speed $(ARGS)
 
 # Needs uv. Add ARGS=--upgrade to move to newer releases.

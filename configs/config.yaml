@@ -35,6 +35,7 @@ hydra:
         eqlayers --multirun seed=0,1,2                one run for each value
         eqlayers task=table task.spec=FILE.yaml       train on your own table
         eqlayers task=images task.file=FILE.npz       train on your own images
+        eqlayers task=molecules task.file=FILE.xyz    train a force field
         eqlayers check FILE.yaml                      test its symmetries against its data
         eqlayers predict RUN FILE.csv [-o OUT.csv]    predict with a finished run
         eqlayers resume RUN                           continue an unfinished run

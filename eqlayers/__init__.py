@@ -2,6 +2,7 @@
 
 from . import groups, robots, stats
 from .basis import GroupHomomorphismBasis, IsotypicTensorCache
+from .functional.harmonics import spherical_harmonics
 from .models.mlp import EquivMLP
 from .models.transformer import EquivTransformerDecoderLayer, EquivTransformerEncoderLayer
 from .nn.activation import EquivActivation
@@ -12,6 +13,8 @@ from .nn.convolution import EquivConv1d, EquivConv2d, EquivConv3d
 from .nn.dead import DeadOutputWarning
 from .nn.dropout import EquivDropout
 from .nn.film import EquivFiLM
+from .nn.gate import EquivGate
+from .nn.graph_convolution import EquivGraphConv
 from .nn.invariant_parameter import InvariantParameter
 from .nn.linear import EquivLinear
 from .nn.module import EquivModule
@@ -32,6 +35,7 @@ from .nn.resampling import (
     EquivUpsample,
 )
 from .nn.restriction import EquivRestriction
+from .nn.tensor_product import EquivTensorProduct
 from .nn.transposed_convolution import EquivConvTranspose1d, EquivConvTranspose2d, EquivConvTranspose3d
 from .symmetry import Group, Representation, as_representation, direct_sum
 from .tools import scripting  # noqa: F401  # It gives the layers their hook for `torch.jit.script`.
@@ -59,6 +63,10 @@ __all__ = [
     "EquivDropout",
     "EquivFiLM",
     "EquivGRU",
+    "EquivGate",
+    "EquivGraphConv",
+    "EquivTensorProduct",
+    "spherical_harmonics",
     "EquivGridPositions",
     "EquivLSTM",
     "EquivLayerNorm",

@@ -69,6 +69,23 @@ def allows_kernels(x: Tensor, *others: Tensor | None) -> bool:
     return is_plain and not is_exporting() and not _is_differentiated_otherwise()
 
 
+def gradients_in_demand(ctx: Any, count: int) -> list[bool]:
+    """For the last `count` arguments of a `Function`, whether the backward pass that is running will use each one's gradient.
+
+    `needs_input_grad` tells only whether some pass could. The one that gives forces uses none of the weights'.
+    """
+    needs = ctx.needs_input_grad[-count:]
+    nodes = reversed([node for node, _ in ctx.next_functions if node is not None])  # One for each that needs it.
+    return [is_needed and _will_run(next(nodes)) for is_needed in reversed(needs)][::-1]
+
+
+def _will_run(node: Any) -> bool:
+    try:
+        return getattr(torch._C, "_will_engine_execute_node", _yes)(node)
+    except RuntimeError:  # torch does not answer for a leaf whose gradient `autograd.grad` returns.
+        return True
+
+
 def has_static_size(size: int) -> bool:
     """Whether a compiled graph is for this size alone."""
     shapes = getattr(torch.fx.experimental, "symbolic_shapes", None)  # The compiler has imported it.

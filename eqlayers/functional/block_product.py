@@ -18,14 +18,14 @@ With `g = from_spectrum.T @ (gradient of y)`, the gradient of `theta` is `g @ in
 `reference_matrix` is the same map, slow and obvious, and `block_kernel.py` runs these steps in the fewest calls.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from .._torch import has_static_size
-from ..plans.blocks import BlockPlan, Spectra
+from ..plans.blocks import Band, BlockPlan, Spectra
 from ..plans.coefficients import CoefficientLayout
 from ..plans.rows import RowPlan
 from ..symmetry.matrices import Array
@@ -74,9 +74,26 @@ class BlockProduct:
         """
         return self._steps[packs][unpacks](*as_autocast_would(x, coefficients, bias))[0]
 
+    def per_sample(self, coefficients: Tensor, x: Tensor) -> Tensor:
+        """From packed features to packed ones, with the coefficients `(batch, dim)` of a map for each sample."""
+        return self._steps[False][False].steps(x, coefficients, None, _times_own_blocks)
+
+
+def _times_shared_blocks(theta: Tensor, operand: Tensor, band: Band, components: int) -> Tensor:
+    theta = theta.reshape(band.irreps, band.height, band.width)  # (irreps, o, i s)
+    return theta.bmm(operand.reshape(band.irreps, band.width, -1))  # (irreps, o, component batch)
+
+
+def _times_own_blocks(theta: Tensor, operand: Tensor, band: Band, components: int) -> Tensor:
+    theta = theta.unflatten(-1, (band.irreps, band.height, band.width))  # (batch, irreps, o, i s)
+    operand = transposed(operand).unflatten(-1, (band.irreps, band.width, components))
+    return transposed((theta @ operand).flatten(1))  # (irreps o component, batch)
+
 
 class _Steps(ByHand):
     """A function of `x`, the coefficients and the bias."""
+
+    factors = 2
 
     def __init__(
         self, to_spectrum: RowMap, from_spectrum: RowMap, spectra: Spectra, scale: float, packs: bool, unpacks: bool
@@ -87,23 +104,25 @@ class _Steps(ByHand):
         self._latest: BlockKernel | None = None
 
     def formula(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-        (x, coefficients, bias), spectra = inputs, self._spectra
+        x, coefficients, bias = inputs
+        return (self.steps(x, coefficients, bias, _times_shared_blocks),), ()
+
+    def steps(self, x: Tensor, coefficients: Tensor, bias: Tensor | None, multiply: Callable[..., Tensor]) -> Tensor:
+        spectra = self._spectra
         in_spectrum = self._to_spectrum(transposed(x) if self._packs else x)
         scaled = coefficients if self._scale == 1 else coefficients * self._scale
-        blocks = cut(scaled, [band.size for band in spectra.coefficients], 0)
+        blocks = cut(scaled, [band.size for band in spectra.coefficients], -1)
         in_parts = dict(zip(spectra.in_order, cut(in_spectrum, spectra.in_sizes, 0)))
         out_parts = []
         for stack in spectra.out_order:
-            _, irreps, outputs, width = spectra.coefficients[stack]
-            theta = blocks[stack].reshape(irreps, outputs, width)  # (irreps, o, i s)
-            operand = in_parts[stack].reshape(irreps, width, -1)  # (irreps, i s, component batch)
-            part = theta.bmm(operand).reshape(spectra.outputs[stack].size, -1)  # (irreps o component, batch)
+            part = multiply(blocks[stack], in_parts[stack], spectra.coefficients[stack], spectra.inputs[stack].width)
+            part = part.reshape(spectra.outputs[stack].size, -1)  # (irreps o component, batch)
             out_parts.append(part + bias.unsqueeze(1) if bias is not None and stack == spectra.scalar_stack else part)
         if spectra.scalar_stack is None:
             column = coefficients.new_zeros(spectra.bias_size, 1) if bias is None else bias.unsqueeze(1)
             out_parts.append(column.type_as(in_spectrum).expand(spectra.bias_size, in_spectrum.shape[1]))
         y = self._from_spectrum(join(out_parts, 0))
-        return (transposed(y) if self._unpacks else y,), ()
+        return transposed(y) if self._unpacks else y
 
     def kernel(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         x, coefficients, bias = inputs

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._torch import allows_kernels, is_eager
+from .._torch import allows_kernels, gradients_in_demand, is_eager
 from . import opaque
 
 Shape = tuple[int, ...]
@@ -16,8 +16,12 @@ Gradients = Sequence[Tensor | None]
 class ByHand:
     """A function of tensors, any but the first of which may be None.
 
-    Higher derivatives, export and `torch.func` go through `formula`, as if `gradients` were not there.
+    Higher derivatives, export and `torch.func` go through `formula`, as if `gradients` were not there. But if the
+    function is a product, its derivatives of any order are sums of its own results and gradients.
     """
+
+    factors = 0
+    """If the one result is linear in each of so many leading inputs, and any others are only added to it."""
 
     def __init__(self) -> None:
         self.key = opaque.register(self)
@@ -33,6 +37,25 @@ class ByHand:
     def gradients(self, of_results: Sequence[Tensor], inputs: Any, kept: Any, needs: Sequence[bool]) -> Gradients:
         """One for each input that needs it. Autograd is not recording, so it may write to what it has made itself."""
         raise NotImplementedError
+
+    def second_gradients(
+        self, of_result: Tensor, inputs: Any, cotangents: Sequence[Tensor | None], needs: Sequence[bool]
+    ) -> Gradients:
+        """For a product: the gradients of `sum(cotangents * gradients)` by `of_result` and by each input.
+
+        `sum(of_result * result)` is linear in each factor. So the gradient of one factor, times a cotangent, is that
+        same sum with the cotangent in the factor's place.
+        """
+        totals: list[Tensor | None] = [None] * len(needs)
+        for number, cotangent in enumerate(cotangents):
+            if cotangent is not None:
+                replaced = [cotangent if k == number else x for k, x in enumerate(inputs)]
+                others = [is_needed and k != number for k, is_needed in enumerate(needs[1:])]
+                (result,), kept = self.kernel(*replaced) if needs[0] else ((None,), ())
+                for k, term in enumerate([result, *self.gradients([of_result], replaced, kept, others)]):
+                    if term is not None:
+                        totals[k] = term if (total := totals[k]) is None else total + term
+        return totals
 
     def shapes(self, x: Tensor, *others: Any) -> tuple[list[Shape], list[Shape]]:
         """Those of what `kernel` returns."""
@@ -81,11 +104,53 @@ class _Function(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *of_results: Tensor) -> tuple[Tensor | None, ...]:
-        needs, saved = ctx.needs_input_grad[1:], ctx.saved_tensors
-        inputs, kept = saved[: len(needs)], saved[len(needs) :]
-        if not torch.is_grad_enabled() and all(map(is_eager, of_results)):
-            return None, *ctx.function.gradients(of_results, inputs, kept, needs)
-        inputs = list(inputs)
+        function, count, saved = ctx.function, len(ctx.needs_input_grad) - 1, ctx.saved_tensors
+        needs = gradients_in_demand(ctx, count) if function.factors else ctx.needs_input_grad[1:]
+        inputs, kept = list(saved[:count]), saved[count:]
+        is_plain = all(map(is_eager, of_results))
+        if is_plain and not torch.is_grad_enabled():
+            return None, *function.gradients(of_results, inputs, kept, needs)
         for number, (shape, dtype) in getattr(ctx, "unread", {}).items():
             inputs[number] = torch.zeros(shape, dtype=dtype, device=of_results[0].device, requires_grad=needs[number])
-        return None, *ctx.function.gradients_of_formula(of_results, inputs, needs)
+        if is_plain and function.factors and not any(needs[function.factors :]):
+            factors = [x if number < function.factors else None for number, x in enumerate(inputs)]
+            return None, *_ProductGradients.apply(function, needs, *of_results, *factors)
+        return None, *function.gradients_of_formula(of_results, inputs, needs)
+
+
+class _ProductGradients(torch.autograd.Function):
+    """The gradients of a product, as a function that can be differentiated again."""
+
+    @staticmethod
+    def forward(ctx: Any, function: ByHand, needs: Sequence[bool], of_result: Tensor, *inputs: Any) -> Any:
+        ctx.save_for_backward(of_result, *inputs)
+        ctx.set_materialize_grads(False)
+        ctx.function = function
+        return tuple(function.gradients([of_result], inputs, (), needs))
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        of_result, *inputs = operands = ctx.saved_tensors
+        demand = gradients_in_demand(ctx, len(operands))
+        given = {number: cotangent for number, cotangent in enumerate(cotangents) if cotangent is not None}
+        if torch.is_grad_enabled() or not all(map(is_eager, given.values())):
+            return None, None, *_second_derivatives_of_formula(ctx.function, operands, given, demand)
+        return None, None, *ctx.function.second_gradients(of_result, inputs, cotangents, demand)
+
+
+def _second_derivatives_of_formula(
+    function: ByHand, operands: Any, cotangents: dict[int, Tensor], demand: Sequence[bool]
+) -> Gradients:
+    """What `_ProductGradients.backward` gives, by autograd, for a third derivative or for batched cotangents."""
+    is_recording = torch.is_grad_enabled()
+    with torch.enable_grad():
+        operands = [x.view_as(x) if is_needed else x for x, is_needed in zip(operands, demand)]
+        of_result, *inputs = operands
+        firsts = function.gradients_of_formula([of_result], inputs, [k in cotangents for k in range(len(inputs))])
+    pairs = [(x, cotangents[k]) for k, x in enumerate(firsts) if x is not None and x.requires_grad]
+    wanted = [x for x, is_needed in zip(operands, demand) if is_needed]
+    if not (pairs and wanted):
+        return [None] * len(operands)
+    outputs, of_outputs = zip(*pairs)
+    found = iter(torch.autograd.grad(outputs, wanted, of_outputs, create_graph=is_recording, allow_unused=True))
+    return [next(found) if is_needed else None for is_needed in demand]

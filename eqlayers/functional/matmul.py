@@ -86,6 +86,8 @@ def _by_onednn(x: Tensor, weight: Tensor) -> Tensor:
 
 
 class _Linear(ByHand):
+    factors = 2
+
     def formula(self, *inputs: Any) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         return (F.linear(*inputs),), ()
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from .._torch import is_unobserved
@@ -11,7 +12,14 @@ from ..plans.products import ProductPlan
 from ..plans.rows import Piece, RowPlan
 from .by_hand import ByHand, Gradients, Shape
 from .constants import MakeConstant
+from .grouping import shape_with
 from .row_map import RowMap
+
+
+def side_by_side(*tensors: Tensor) -> Tensor:
+    """The features of several tensors `(..., size)`, joined. Their leading axes broadcast."""
+    like = torch.broadcast_tensors(*(x[..., :1] for x in tensors))[0]
+    return torch.cat([x.expand(shape_with(like, -1)) for x in tensors], -1)
 
 
 class Products(ByHand):

@@ -30,6 +30,7 @@ from ..plans.hidden import HiddenLayer
 from ..plans.sizes import Sizes, choose_sizes
 from ..symmetry import Representation, RepresentationLike
 from .calibration import calibrate
+from ..symmetry.e3nn_adapter import is_e3nn
 from .hidden import WithHiddenLayers
 
 _NORMS = {"layer": EquivLayerNorm, "rms": EquivRMSNorm, "batch": EquivBatchNorm1d}
@@ -97,7 +98,7 @@ class EquivMLP(WithHiddenLayers):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(in_rep, out_rep, device, dtype)
-        if not isinstance(hidden, Sequence | np.ndarray) or isinstance(hidden, str):
+        if not isinstance(hidden, Sequence | np.ndarray) or isinstance(hidden, str) or is_e3nn(hidden):
             raise TypeError(f"hidden is a list of widths or representations, such as [256, 256]; got {hidden!r}.")
         if norm is not None and norm not in _NORMS:
             raise ValueError(f"norm is None or one of {list(_NORMS)}, got {norm!r}.")

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from ..functional.constants import Device
-from ..functional.grouping import shape_with
 from ..functional.packing import by_samples, transposed
-from ..functional.products import Products
+from ..functional.products import Products, side_by_side
 from ..plans.hidden_choice import SMALL_GROUP
 from ..plans.products import ProductPlan, Slots, Term, fingerprint
 from ..symmetry import Representation, RepresentationLike, as_representation
@@ -98,9 +97,7 @@ class EquivBilinear(EquivModule):
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         self.check_input(a, self.a_rep, "a first input")
         self.check_input(b, self.b_rep, "a second input")
-        left, right = self.left(a), self.right(b)
-        like = torch.broadcast_tensors(left[..., :1], right[..., :1])[0]
-        operands = torch.cat([x.expand(shape_with(like, -1)) for x in (left, right)], -1)
+        operands = side_by_side(self.left(a), self.right(b))
         return self.out(by_samples(self._multiply, operands, self._sizes, self._sizes[0]))
 
     def _multiply(self, operands: Tensor) -> Tensor:

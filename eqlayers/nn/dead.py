@@ -48,6 +48,15 @@ def warn_of_unreached_outputs(layer: StoredMap, name: str) -> None:
         )
 
 
+def warn_of_unreached_by_products(layout: CoefficientLayout, out_rep: Representation, products: str) -> None:
+    """For the map from all the products that a layer forms to its output."""
+    if dead := [run for run in layout.out_side.runs if not layout.reached(run)]:
+        _warn(
+            f"Outputs {_coordinates(out_rep, dead)} of {out_rep} are dead: {products} holds none of their irreps. "
+            "Leave them out of this layer, or check their parity."
+        )
+
+
 def warn_of_ignored_condition(layer: StoredMap) -> None:
     layout = layer.basis.layout
     if ignored := [run for run in layout.in_side.runs if not layout.reached(run)]:

@@ -46,6 +46,8 @@ class EquivModule(Checkpointed):
     """Of the input and of the output."""
     carried: Any = None
     """A function that `forward` calls and that cannot be traced. A frozen layer carries the source of its file."""
+    frozen_arguments: int | None = None
+    """If a frozen layer takes only the first arguments of `forward`, how many. It needs all of those."""
 
     def __init__(
         self,
@@ -64,8 +66,8 @@ class EquivModule(Checkpointed):
             raise ValueError(f"Expected a representation with at least one coordinate, got {self.in_rep}.")
 
     @property
-    def input_reps(self) -> tuple[Representation, ...]:
-        """How each of the leading arguments of `forward` transforms."""
+    def input_reps(self) -> tuple[Representation | None, ...]:
+        """How each of the leading arguments of `forward` transforms; None for one that holds indices."""
         return (self.in_rep,)
 
     @property
@@ -129,7 +131,8 @@ class EquivModule(Checkpointed):
         return False
 
     def fingerprint(self) -> list[float]:
-        return [number for rep in (*self.input_reps, self.out_rep) for number in records.fingerprint(rep)]
+        reps = [rep for rep in (*self.input_reps, self.out_rep) if rep is not None]
+        return [number for rep in reps for number in records.fingerprint(rep)]
 
     def _symmetry_name(self) -> str:
         return repr(self.in_rep) if self.in_rep == self.out_rep else f"{self.in_rep} -> {self.out_rep}"

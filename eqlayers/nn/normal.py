@@ -32,7 +32,7 @@ class EquivNormal(EquivModule):
         >>> head = eq.EquivNormal(2 * G.standard_representation, init_std=0.5)
         >>> policy = head(torch.zeros(7, 6))
         >>> policy.log_prob(policy.sample()).shape, head.scale_rep
-        (torch.Size([7]), O(3)[2 x scalar])
+        (torch.Size([7]), O(3)[2 x 0e])
     """
 
     carried = staticmethod(normal)

@@ -33,9 +33,9 @@ class HiddenLayer:
         >>> vector = eq.groups.orthogonal(3).standard_representation
         >>> layer = HiddenLayer([(Factor.of_field(vector.fields[0]), 4)])
         >>> layer.inputs
-        [(vector(3), 4), (vector(3), 4), (scalar, 4)]
+        [(1o, 4), (1o, 4), (0e, 4)]
         >>> layer.outputs
-        [(scalar, 4), (vector(3), 4)]
+        [(0e, 4), (1o, 4)]
     """
 
     fields: Fields

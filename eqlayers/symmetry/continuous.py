@@ -15,7 +15,8 @@ from scipy.linalg import block_diag
 from . import actions
 from .components import Components
 from .cycles import UndecidedError, Word, words_of
-from .field import MAX_FIELD_SIZE
+from .e3nn_adapter import from_e3nn, is_e3nn
+from .field import MAX_FIELD_SIZE, Field
 from .intertwiners import average, find_copies, residual, solve_for_copies
 from .irreps import Irrep, IrrepId, Part, stacked
 from .lie_algebra import LieAlgebra
@@ -32,6 +33,7 @@ from .matrices import (
     short_words,
 )
 from .matrix_group import MatrixGroup, NoHomomorphismError, generator_for, on_own_blocks
+from .named_irreps import irrep_name
 from .permutations import MAX_POINTS
 from .relations import SLACK
 from .representation import Representation
@@ -236,6 +238,14 @@ class OrthogonalGroup(InfiniteGroup):
 
         distribution = stats.ortho_group if self._reflections else stats.special_ortho_group
         return distribution.rvs(self.degree, random_state=generator_for(rng))
+
+    def name_of(self, field: Field) -> str | None:
+        return irrep_name(field, self) if self.degree <= 3 else None
+
+    def adopt(self, rep: Any) -> Representation:
+        if is_e3nn(rep) and self.degree == 3 and self._reflections:
+            return from_e3nn(rep, self)
+        return super().adopt(rep)
 
     def _nearest(self, g: Array) -> Array | None:
         return polar(g) if self._reflections or np.linalg.det(g) > 0 else None

@@ -2,31 +2,47 @@
 
 import reprlib
 from collections.abc import Iterable, Mapping
+from functools import cache
 from itertools import accumulate, pairwise
 from typing import Any
 
+from .continuous import OrthogonalGroup
+from .e3nn_adapter import from_e3nn, is_e3nn
 from .escnn_adapter import from_escnn, is_escnn
 from .limits import check_size
 from .representation import Representation, concatenate
 
 RepresentationLike = Any
-"""A `Representation`, or an escnn `Representation` or `FieldType`."""
+"""A `Representation`, an escnn `Representation` or `FieldType`, or e3nn's `Irreps` or their text."""
+
+
+@cache
+def _orthogonal_group() -> OrthogonalGroup:
+    return OrthogonalGroup(3, reflections=True)
 
 
 def as_representation(rep: RepresentationLike) -> Representation:
-    """Our form of a representation, or of an escnn `Representation` or `FieldType`."""
+    """Our form of a representation, of an escnn `Representation` or `FieldType`, or of e3nn's `Irreps`.
+
+    Examples:
+        >>> import eqlayers as eq
+        >>> eq.as_representation("16x0e + 8x1o")
+        O(3)[16 x 0e + 8 x 1o]
+    """
     if isinstance(rep, Representation):
         return rep
     if is_escnn(rep):
         return from_escnn(rep)
+    if is_e3nn(rep):
+        return from_e3nn(rep, _orthogonal_group())
     hint = ""
     if isinstance(rep, list | tuple):
         hint = " To add representations up, use direct_sum."
     elif isinstance(rep, int):
         hint = f" For {rep} numbers that the group leaves alone, use {rep} * G.trivial_representation."
     raise TypeError(
-        "Expected a representation, such as G.standard_representation or an escnn Representation or FieldType; "
-        f"got the {type(rep).__name__} {reprlib.repr(rep)}.{hint}"
+        "Expected a representation, such as G.standard_representation, an escnn Representation or FieldType, or e3nn's "
+        f"Irreps; got the {type(rep).__name__} {reprlib.repr(rep)}.{hint}"
     )
 
 
@@ -41,6 +57,8 @@ def direct_sum(reps: Iterable[RepresentationLike] | Mapping[str, RepresentationL
         >>> eq.direct_sum({"mass": G.trivial_representation, "velocity": G.standard_representation})
         O(3)[mass(1) + velocity(3)]
     """
+    if is_e3nn(reps):
+        return as_representation(reps)
     if isinstance(reps, Mapping):
         if not all(isinstance(name, str) for name in reps):
             raise TypeError(f"The names of parts are strings, got {list(reps)}.")

@@ -45,8 +45,12 @@ class FieldGroup(ABC):
         """A field whose irreps occur in the `made_of` fields, or in a product of two of them."""
         return Field(self, action, images)
 
+    def name_of(self, field: Field) -> str | None:
+        """What users call a field, if it is an irrep with a name."""
+        return None
+
     def kind_of(self, field: Field) -> str:
-        """A word for a field in messages."""
+        """A word for any other field in messages."""
         return "field"
 
 
@@ -154,6 +158,12 @@ class Field(Generic[GroupType]):
         return self
 
     def __repr__(self) -> str:
+        return self._name
+
+    @cached_property
+    def _name(self) -> str:
+        if name := self.symmetry.name_of(self):
+            return name
         if self.size == 1:
             return "scalar" if self.is_permutation else "sign"
         return f"{'permutation' if self.is_permutation else self.symmetry.kind_of(self)}({self.size})"

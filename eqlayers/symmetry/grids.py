@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from . import actions
 from .convert import RepresentationLike, as_representation
 from .field import Field
-from .harmonics import mixing
+from .harmonics import harmonic_representations
 from .matrices import Array, components, distance, permutation_matrix, support
 from .matrix_group import MatrixGroup
 from .representation import Group, Representation, check_same_group
@@ -50,7 +51,7 @@ class Grid:
         cls, reps: Sequence[Representation], dimensions: int | None, grid: RepresentationLike | None, axes: str
     ) -> Grid:
         """The action that a layer between these representations is given, or else the one that they imply."""
-        space = _implied_space(reps, dimensions) if grid is None else as_representation(grid)
+        space = implied_space(reps, dimensions, "grid") if grid is None else as_representation(grid)
         check_same_group(*reps, space)
         if space.size != (dimensions or min(space.size, 3)):
             raise ValueError(
@@ -123,11 +124,8 @@ class Grid:
 
     def harmonics(self, max_degree: int) -> list[Representation]:
         """The group mixing the harmonics of the `smooth_axes`, for each degree from zero."""
-        reps = [self.symmetry.trivial_representation]
-        for degree in range(1, max_degree + 1):
-            made_of = self.space.fields + reps[-1].fields
-            reps.append(Representation.of_action(self.symmetry, partial(_on_harmonics, self, degree), made_of))
-        return reps
+        position = partial(actions.on_coordinates, self.matrix, np.array(self.smooth_axes))
+        return harmonic_representations(self.symmetry, position, self.space.fields, max_degree)
 
     def moved(self, values: Array, matrix: Array) -> Array:
         """An array `(..., *grid, features)` with its points moved by a matrix that keeps the grid."""
@@ -159,7 +157,8 @@ def centred_offsets(shape: Sequence[int]) -> Array:
     return points - (np.array(shape) - 1) / 2
 
 
-def _implied_space(reps: Sequence[Representation], dimensions: int | None) -> Representation:
+def implied_space(reps: Sequence[Representation], dimensions: int | None, keyword: str) -> Representation:
+    """How a position transforms, where the user has not said so with that keyword."""
     symmetry = reps[0].symmetry
     spaces = [rep.symmetry.base_space for rep in reps if rep.symmetry.base_space is not None]
     if any(space != spaces[0] for space in spaces):
@@ -171,8 +170,8 @@ def _implied_space(reps: Sequence[Representation], dimensions: int | None) -> Re
     if isinstance(symmetry, MatrixGroup):
         return symmetry.standard_representation
     raise ValueError(
-        f"{reps[0]} does not say how {symmetry} moves the grid. Pass a FieldType whose gspace has a base space, or "
-        "`grid=`, the representation of a position."
+        f"{reps[0]} does not say how {symmetry} moves the {keyword}. Pass a FieldType whose gspace has a base space, or "
+        f"`{keyword}=`, the representation of a position."
     )
 
 
@@ -187,7 +186,3 @@ def _moved_points(offsets: Array, matrix: Array) -> Array:
 
 def _on_points(grid: Grid, axes: Sequence[int], offsets: Array, g: Any) -> Array:
     return _moved_points(offsets, grid.matrix(g)[np.ix_(axes, axes)])
-
-
-def _on_harmonics(grid: Grid, degree: int, g: Any) -> Array:
-    return mixing(degree, grid.matrix(g)[np.ix_(grid.smooth_axes, grid.smooth_axes)])

@@ -19,6 +19,7 @@ from .blocks import Relabellings, distinct_blocks
 from .by_names import matrices_from_names
 from .field import Field
 from .matrices import EXACT, Array, distance, listed, read_matrix, read_operators
+from .named_irreps import irrep_name, named_irrep
 from .representation import Group, Representation
 from .rounding import EXACT_TOLERANCE, FLOAT32_TOLERANCE, tolerance_of
 
@@ -107,6 +108,29 @@ class MatrixGroup(Group):
     def pseudovector_representation(self) -> Representation:
         """The standard representation times the determinant, as for an angular velocity."""
         return self.standard_representation.tensor(self.pseudoscalar_representation)
+
+    def irrep(self, degree: int, parity: int | str | None = None) -> Representation:
+        """An irrep of O(3) or SO(3) by its degree, or one of a group of the plane by its frequency.
+
+        In space the basis is e3nn's, so degree 1 is x, y, z. In the plane it is the cosine and the sine.
+
+        Args:
+            parity: For a group with reflections: 1 or `"e"`, -1 or `"o"`. In space it is the sign under inversion, by
+                default that of the harmonics, `(-1) ** degree`. In the plane it is that of the first coordinate under
+                the mirror y → -y, by default 1.
+
+        Examples:
+            >>> import eqlayers as eq
+            >>> G = eq.groups.orthogonal(3)
+            >>> 16 * G.irrep(0) + 8 * G.irrep(1) + G.irrep(1, "e")
+            O(3)[16 x 0e + 8 x 1o + 1e]
+            >>> eq.groups.cyclic(8).irrep(2)
+            C8[frequency 2]
+        """
+        return named_irrep(self, self.order() if self.is_finite else None, degree, parity)
+
+    def name_of(self, field: Field) -> str | None:
+        return irrep_name(field, self) if self.degree == 2 else None
 
     def kind_of(self, field: Field) -> str:
         if field.size != self.degree:

@@ -97,7 +97,7 @@ class Tables:
             return []
         if (left, right) not in self._known:
             if sites.size == 1:
-                self._known[left, right] = _split_into_irreps(left.field, right.field)
+                self._known[left, right] = split_into_irreps(left.field, right.field)
             else:
                 found = split_sitewise(left.field, right.field, sites)
                 self._known[left, right] = [Piece(Factor(field, sites), rows) for field, rows in found]
@@ -116,13 +116,19 @@ class Tables:
         return self.of_pieces(left, right, numbers) if numbers else None
 
 
-def _split_into_irreps(left: Field, right: Field) -> list[Piece]:
+def split_into_irreps(left: Field, right: Field) -> list[Piece]:
+    """The Clebsch-Gordan table of two fields, irrep by irrep. It is the change of basis of their tensor product."""
     first, second = (Representation.of_fields(field.symmetry, [(field, 1)]) for field in (left, right))
     product = first.tensor(second)
     by_id = irrep_factors(product.fields)
     factors = [by_id[irrep_id] for irrep_id in product.irreps]
     rows = np.split(product.change_of_basis_inv, np.cumsum([factor.field.size for factor in factors])[:-1])
     return [Piece(factor, block[None]) for factor, block in zip(factors, rows)]
+
+
+def couplings(left: Field, right: Field, wanted: set[IrrepId]) -> list[Piece]:
+    """The pieces of a product that are wanted irreps."""
+    return [piece for piece in split_into_irreps(left, right) if irrep_ids([piece.factor.field]) & wanted]
 
 
 def products_between(left: Sequence[Factor], right: Sequence[Factor], wanted: set[IrrepId]) -> list[Product]:

@@ -13,6 +13,7 @@ from ..nn.module import EquivModule
 from ..nn.restriction import EquivRestriction
 from ..plans.placement import ROWS, Placement
 from ..symmetry import Representation, RepresentationLike, as_representation
+from ..symmetry.e3nn_adapter import is_e3nn
 from ..symmetry.grids import Grid
 from .signals import Signal
 
@@ -33,6 +34,8 @@ def _ends(module: Any) -> tuple[Any, Any]:
         return None, None
     if hasattr(module, "in_rep"):
         return module, module
+    if hasattr(module, "irreps_in") and hasattr(module, "irreps_out"):  # One of e3nn's.
+        return (SimpleNamespace(in_rep=module.irreps_in, out_rep=module.irreps_out),) * 2
     stack = module.layers if isinstance(module, nn.TransformerEncoder | nn.TransformerDecoder) else module
     layers = stack if isinstance(stack, nn.Sequential | nn.ModuleList) else ()
     ends = [pair for pair in map(_ends, layers) if pair[0] is not None]
@@ -77,7 +80,7 @@ def declared_placement(module: Any, side: int) -> Placement | None:
 
 
 def as_known(reps: Reps) -> Known:
-    reps = reps if isinstance(reps, tuple | list) else (reps,)
+    reps = reps if isinstance(reps, tuple | list) and not is_e3nn(reps) else (reps,)
     return tuple(None if rep is None else as_representation(rep) for rep in reps)
 
 

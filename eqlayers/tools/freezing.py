@@ -129,9 +129,7 @@ class _Freezer:
         return result
 
     def _graph(self, module: EquivModule) -> nn.Module:
-        # A traced `output_size` would have no value.
-        function = (lambda input: module(input)) if isinstance(module, Convolution) else module
-        graph = self._trace(function, f"Frozen{type(module).__name__}", len(module.input_reps))
+        graph = self._trace(module, f"Frozen{type(module).__name__}")
         if isinstance(attention := getattr(module, "self_attn", None), EquivMultiheadAttention):
             suit_stacks(graph, attention.batch_first)
         attach(graph, **{name: getattr(module, name) for name in _SIZES if hasattr(module, name)})
@@ -220,10 +218,10 @@ class _Freezer:
             self._kept[tensor] = self._kept[kept] = kept
         return self._kept[tensor]
 
-    def _trace(self, function: Callable[..., Any], name: str, checked: int = 0) -> nn.Module:
+    def _trace(self, function: Callable[..., Any], name: str) -> nn.Module:
         parts = function.modules() if isinstance(function, nn.Module) else ()
         called = {part: self._plain_recurrent(part) for part in parts if isinstance(part, Recurrent) and part.is_plain}
-        return trace(function, name, checked, self._keep, called)
+        return trace(function, name, self._keep, called)
 
 
 class _Linear:

@@ -25,21 +25,23 @@ _SCRIPT_TYPES: dict[Any, Any] = {
 def trace(
     function: Callable[..., Any],
     name: str,
-    checked: int,
     keep: Callable[[Tensor], Tensor],
     called: Mapping[Any, nn.Module],
 ) -> fx.GraphModule:
-    """A graph of a module or a function, whose first `checked` arguments must be floats.
+    """A graph of a module or a function. That of a layer refuses features that are not floats.
 
     Args:
         keep: Gives the copy of a tensor that the graph holds.
         called: Modules that the graph calls in place of some parts.
     """
     recorder = _Recorder(keep)
-    parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+    parameters = list(inspect.signature(getattr(function, "forward", function)).parameters.values())
+    if count := getattr(function, "frozen_arguments", None):
+        parameters = [inspect.Parameter(own.name, own.kind) for own in parameters[:count]]
     arguments = [recorder.placeholder(parameter) for parameter in parameters]
-    for argument in arguments[:checked]:
-        traceable_assert(argument.is_floating_point(), "Expected input of a floating-point dtype.")
+    for argument, rep in zip(arguments, getattr(function, "input_reps", ())):
+        if rep is not None:
+            traceable_assert(argument.is_floating_point(), "Expected input of a floating-point dtype.")
     for part in function.modules() if isinstance(function, nn.Module) else ():
         if part in called:
             vars(part)["forward"] = partial(recorder.call, called[part])

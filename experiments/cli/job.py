@@ -23,7 +23,7 @@ from ..training import make_trainer, train
 def run_job(cfg: DictConfig) -> Any:
     """Call the study's `_target_` with the config, the open `Run` and the study's own options."""
     # `eqlayers resume` may be called from another folder.
-    for key in ("spec", "file"):
+    for key in ("spec", "file", "test_file"):
         if key in cfg.task and isinstance(cfg.task[key], str):
             cfg.task[key] = to_absolute_path(os.path.expanduser(cfg.task[key]))
     config = to_plain(cfg)
@@ -47,6 +47,8 @@ def run_job(cfg: DictConfig) -> Any:
 def _refuse_conflicts(cfg: DictConfig, trainer: Trainer, is_training: bool, is_sweep: bool) -> None:
     if not isinstance(cfg.resume, bool):
         raise InputError(f"resume={cfg.resume}: expected true or false. To continue a run: eqlayers resume FOLDER")
+    if not is_training and cfg.task.get("_target_") == "eqlayers.experiments.tasks.molecules":
+        raise InputError("The studies are for tables and images. To compare runs on molecules, use --multirun.")
     if cfg.resume and not is_training:
         raise InputError("A study keeps no checkpoint, so it cannot be resumed. Start it again.")
     if trainer.global_rank >= trainer.world_size:

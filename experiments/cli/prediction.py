@@ -1,9 +1,10 @@
-"""A trained model's predictions for the rows of a table, or for images."""
+"""A trained model's predictions for the rows of a table, for images, or for frames of atoms."""
 
 import os
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,20 +29,25 @@ _PLAIN_NUMBER = r"-?(?:0|[1-9]\d{{0,14}})(?:[{mark}]\d+)?(?:[eE][-+]?\d{{1,2}})?
 
 
 def predict(
-    model: ScaledModel,
+    model: Any,
     file: str | os.PathLike[str],
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> pd.DataFrame:
-    """One row per data row or image of `file`: each target in raw units, or its label and `NAME_probability`."""
+    """One row per data row or image of `file`: each target in raw units, or its label and `NAME_probability`.
+
+    For frames of atoms, the columns are `energy` and `forces`, which holds an array `(atoms, 3)`.
+    """
+    if not isinstance(model, ScaledModel):
+        return pd.DataFrame(model.predictions_for(Path(file))[1])
     if model.image_size is not None:
         return _classify(model, Path(file))
     return _predict(model, *_read(model, Path(file), decimal, encoding, sheet))
 
 
 def predictions_as_file(
-    model: ScaledModel,
+    model: Any,
     file: Path,
     decimal: str | None,
     encoding: str | None,
@@ -52,6 +58,8 @@ def predictions_as_file(
 
     A column that has the name of a prediction, as the true target would, is kept as `NAME_given`.
     """
+    if not isinstance(model, ScaledModel):
+        return model.predictions_as_file(file, output)
     if model.image_size is not None:
         frame = _classify(model, file).reset_index(names="image")
         return as_printed(frame, ",", ".") if output is None else as_file(frame, output, ",", ".")

@@ -16,13 +16,13 @@ ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "silu": nn.SiLU, "tanh": nn.Tan
 
 def equivariant_mlp(task: Task, hidden: list[int], **options: Any) -> nn.Module:
     """`EquivMLP` between the task's representations."""
-    _refuse_images(task)
+    _require_rows(task)
     return eq.EquivMLP(task.in_rep, task.out_rep, hidden, **options)
 
 
 def plain_mlp(task: Task, hidden: list[int], activation: str) -> nn.Module:
     """An MLP that knows nothing of the symmetry."""
-    _refuse_images(task)
+    _require_rows(task)
     if activation not in ACTIVATIONS:
         raise InputError(f"model.activation={activation} is unknown. {suggestion(activation, ACTIVATIONS)}")
     layers: list[nn.Module] = []
@@ -34,9 +34,11 @@ def plain_mlp(task: Task, hidden: list[int], activation: str) -> nn.Module:
     return nn.Sequential(*layers, nn.Linear(width, task.out_rep.size))
 
 
-def _refuse_images(task: Task) -> None:
+def _require_rows(task: Task) -> None:
     if task.images is not None:
         raise InputError("This model takes no images. Use model=cnn, plain_cnn or vit.")
+    if task.molecules is not None:
+        raise InputError("This model takes no molecules. Use model=message_passing.")
 
 
 class SetTransformer(nn.Module):
@@ -48,7 +50,7 @@ class SetTransformer(nn.Module):
 
     def __init__(self, task: Task, copies: int, scalars: int, num_layers: int, storage: str, **options: Any) -> None:
         super().__init__()
-        _refuse_images(task)
+        _require_rows(task)
         if task.token_rep is None:
             raise InputError(
                 "model=transformer needs a task whose input is a set of tokens, such as task=poker. "

@@ -1,6 +1,9 @@
 """The training loss, and the figures reported on held-out samples."""
 
+from __future__ import annotations
+
 import math
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
@@ -8,7 +11,10 @@ from torch import Tensor
 
 from ..tables.columns import blocks
 from ..tasks import Split
-from .scaling import ScaledModel
+
+if TYPE_CHECKING:
+    from .models import Model
+    from .scaling import ScaledModel
 
 EVALUATION_BATCH = 1024
 EVALUATION_PIXELS = 2**17
@@ -40,8 +46,13 @@ def outputs(model: ScaledModel, x: Tensor) -> Tensor:
     return result
 
 
-def evaluate(model: ScaledModel, split: Split, name: str) -> dict[str, float]:
-    """`name/loss`; `name/mse` (raw units) and `name/r2` for numeric targets; `name/accuracy` for labels.
+def evaluate(model: Model, split: Split, name: str) -> dict[str, float]:
+    """The model's `figures`, as `name/loss` and so on."""
+    return {f"{name}/{key}": value for key, value in model.figures(split).items()}
+
+
+def figures(model: ScaledModel, split: Split) -> dict[str, float]:
+    """`loss`; `mse` (raw units) and `r2` for numeric targets; `accuracy` for labels.
 
     R² and accuracy are means over the columns. Columns that are constant in `split` have no R².
     """
@@ -59,4 +70,4 @@ def evaluate(model: ScaledModel, split: Split, name: str) -> dict[str, float]:
     if labels:
         hits = [output[:, block].argmax(dim=1) == target[:, block].argmax(dim=1) for block in labels]
         figures["accuracy"] = torch.stack(hits).double().mean()
-    return {f"{name}/{key}": value.item() for key, value in figures.items()}
+    return {key: value.item() for key, value in figures.items()}

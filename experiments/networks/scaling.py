@@ -14,17 +14,18 @@ from eqlayers.symmetry.grids import Grid
 
 from ..tables.columns import Column, numeric_mask
 from ..tasks import Split, Task
+from . import metrics
+from .float64 import KeepsFloat64
 
-DEVICES_WITHOUT_FLOAT64 = ("mps",)
+EQUIVARIANCE_SAMPLES, EQUIVARIANCE_IMAGES = 256, 16
 MAX_FITTED_VALUES = 2**23
 """The statistics of images are taken from about so many of their values."""
 
 
-class Standardizer(nn.Module):
+class Standardizer(KeepsFloat64):
     """x ↦ (x − mean) / scale, with an invariant mean and one scale per field. One-hot blocks pass through.
 
-    It works in float64 whatever the model is cast to, so that a column with a large offset keeps its digits.
-    If the model moves to a device without float64, it stays on the CPU.
+    It works in float64, so that a column with a large offset keeps its digits.
     """
 
     mean: Tensor
@@ -57,12 +58,6 @@ class Standardizer(nn.Module):
 
     def inverse(self, x: Tensor) -> Tensor:
         return x.to(self.mean.device) * self.scale + self.mean
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """Follow a move, and ignore a cast."""
-        moved = fn(torch.empty(0, dtype=torch.float32, device=self.mean.device))
-        device = "cpu" if moved.device.type in DEVICES_WITHOUT_FLOAT64 else moved.device
-        return super()._apply(lambda buffer: buffer.to(device), recurse)
 
 
 class ScaledModel(nn.Module):
@@ -119,3 +114,18 @@ class ScaledModel(nn.Module):
         if x.is_floating_point():
             y = y.to(x.dtype)
         return y.to(x.device)
+
+    # What training asks of a model; `ForceField` has the same.
+
+    def as_batch(self, x: np.ndarray, y: np.ndarray) -> Split:
+        return Split(*(torch.from_numpy(values).to(self.raw_device) for values in (x, y)))
+
+    def loss(self, batch: Split) -> Tensor:
+        return metrics.loss(self, self(batch.x), batch.y)
+
+    def figures(self, split: Split) -> dict[str, float]:
+        return metrics.figures(self, split)
+
+    def equivariance_error(self, split: Split) -> float:
+        count = EQUIVARIANCE_SAMPLES if self.image_size is None else EQUIVARIANCE_IMAGES
+        return eq.equivariance_error(self, inputs=split.x[:count])

@@ -97,7 +97,7 @@ class VisionTransformer(nn.Module):
 
 def _image_size(task: Task) -> int:
     if task.images is None:
-        raise InputError("This model is for task=images. Use model=mlp for this task.")
+        raise InputError("This model is for task=images. Leave `model` out, and the task brings its own.")
     return task.images.size
 
 

@@ -15,7 +15,8 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from ..errors import InputError, UnfinishedRunWarning
 from ..files import make_folder, write_whole
-from ..networks.scaling import ScaledModel
+from ..networks.force_field import ForceField, digest
+from ..networks.models import model_around
 from ..options import build
 from ..tasks import Split, Splits, Task
 from .migration import from_format_1
@@ -107,6 +108,8 @@ def saved_splits(task: Task, checkpoint: dict[str, Any]) -> Splits:
 
 
 def _fingerprint(train: Split) -> str:
+    if not isinstance(train.x, torch.Tensor):
+        return digest(train)
     return hashlib.sha256(torch.cat([train.x.flatten(1), train.y], dim=1).float().numpy().tobytes()).hexdigest()
 
 
@@ -131,10 +134,10 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     return checkpoint
 
 
-def load_model(run: str | os.PathLike[str]) -> ScaledModel:
+def load_model(run: str | os.PathLike[str]) -> Any:
     """The best model of a run, in eval mode, from the run's folder or its checkpoint file.
 
-    A run that diverged is refused. An unfinished one gives its best model so far, with an
+    It is a `ScaledModel` or, for molecules, an ASE calculator. A run that diverged is refused. An unfinished one gives its best model so far, with an
     `UnfinishedRunWarning`.
 
     The `_target_`s of the run's task and model are imported and called: load only runs that you trust.
@@ -146,10 +149,14 @@ def load_model(run: str | os.PathLike[str]) -> ScaledModel:
     config = description["config"]
     task = build("task", config["task"], **description["task"])
     with torch.random.fork_rng(devices=[]):
-        model = ScaledModel(build("model", config["model"], task), task)
+        model = model_around(build("model", config["model"], task), task)
     if str(config["trainer"].get("precision")).startswith("64"):
         model.double()
     model.load_state_dict(checkpoint["best"])
+    if isinstance(model, ForceField):
+        from ..molecules.calculator import ForceFieldCalculator  # It needs the extra.
+
+        return ForceFieldCalculator(model.eval())
     return model.eval()
 
 

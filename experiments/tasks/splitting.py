@@ -42,6 +42,18 @@ def split_rows(group: np.ndarray, val_fraction: float, test_fraction: float, see
     return _split(group, *_sizes(int(group.max()) + 1, val_fraction, test_fraction, "rows", least=0), seed)
 
 
+def split_in_two(group: np.ndarray, val_fraction: float, seed: int) -> list[np.ndarray]:
+    """As `split_rows`, where the test samples come from elsewhere."""
+    count = int(group.max()) + 1
+    validated = max(round(val_fraction * count), 1)
+    if not 0 < val_fraction < 1 or validated >= count:
+        raise InputError(
+            f"task.val_fraction={val_fraction} of {count} distinct samples: expected a positive fraction that leaves "
+            "some to train on."
+        )
+    return _split(group, 0, validated, seed)[:2]
+
+
 def split_episodes(
     rows: np.ndarray,
     episodes: np.ndarray,

@@ -15,11 +15,11 @@ from ..tables.trajectories import Trajectories
 class Split(NamedTuple):
     """Inputs (samples, in_rep.size) and targets (samples, out_rep.size) in raw units, labels one-hot.
 
-    Images are (samples, in_rep.size, size, size).
+    Images are (samples, in_rep.size, size, size). Molecules are arrays of objects: their `Graph`s and their `Labels`.
     """
 
-    x: Tensor
-    y: Tensor
+    x: Any
+    y: Any
 
 
 class Splits(NamedTuple):
@@ -37,6 +37,16 @@ class Images(NamedTuple):
     """Augments a batch, given a random element of the group for each image, as a matrix on the positions."""
 
 
+class Molecules(NamedTuple):
+    """What a force field needs to know of its data."""
+
+    elements: tuple[str, ...]
+    cutoff: float
+    neighbors: float
+    """The mean number for an atom."""
+    energy_weight: float
+
+
 @dataclass
 class Task:
     """The representations that a model maps between, and the way to its data.
@@ -49,6 +59,7 @@ class Task:
         load_by_row: As `load`, but with a row's images split apart from it. Only a run that began on those
             splits uses it, to continue on them.
         images: Set if the inputs are images, whose channels `in_rep` describes.
+        molecules: Set if the samples are frames of atoms. `in_rep` then has a scalar for each element.
         trajectories: How a table's rows become inputs.
     """
 
@@ -62,6 +73,7 @@ class Task:
     load_by_row: Callable[[], Splits] | None = None
     images: Images | None = None
     trajectories: Trajectories = field(default_factory=Trajectories)
+    molecules: Molecules | None = None
 
     def __post_init__(self) -> None:
         self.in_rep, self.out_rep = eq.as_representation(self.in_rep), eq.as_representation(self.out_rep)

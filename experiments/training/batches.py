@@ -11,8 +11,8 @@ from ..tasks import Split, Task
 
 POOL_SIZE, FACTORS = 64, 3
 
-# Inputs and targets as float64 arrays. Lightning would cast tensors to the trainer's precision before they are
-# standardized, and 1000 ± 1 in bfloat16 is 1000.
+# Inputs and targets as arrays, of float64 or of objects. Lightning would cast tensors to the trainer's precision
+# before they are standardized, and 1000 ± 1 in bfloat16 is 1000.
 RawBatch = tuple[np.ndarray, np.ndarray]
 
 
@@ -71,7 +71,7 @@ class Batches:
         torch.manual_seed(int(rng.integers(2**31)) + trainer.global_rank)
         needed = self.steps * trainer.world_size * self.share
         order = np.concatenate([rng.permutation(count) for _ in range(math.ceil(needed / count))])[:needed]
-        for rows in torch.from_numpy(order.reshape(self.steps, -1, self.share)[:, trainer.global_rank]):
+        for rows in order.reshape(self.steps, -1, self.share)[:, trainer.global_rank]:
             batch = Split(self.samples.x[rows], self.samples.y[rows])
             yield _raw(self.augmentation(batch) if self.augmentation else batch)
 
@@ -90,4 +90,5 @@ class WholeSplit:
 
 
 def _raw(samples: Split) -> RawBatch:
-    return samples.x.double().numpy(), samples.y.double().numpy()
+    x, y = (values.double().numpy() if isinstance(values, torch.Tensor) else values for values in samples)
+    return x, y

@@ -19,12 +19,10 @@ from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from omegaconf import DictConfig
 from torch import nn
 
-import eqlayers as eq
-
 from ..errors import InputError
 from ..files import print_text
 from ..networks.metrics import evaluate
-from ..networks.scaling import ScaledModel
+from ..networks.models import Model, model_around
 from ..options import build, require_count, to_plain
 from ..runs.checkpoint import CheckpointFiles, RunCheckpoint, read_saved, saved_splits
 from ..runs.run import Run
@@ -36,7 +34,6 @@ from .progress import TrainingBar
 from .user_callbacks import make_callbacks, refuse_coarse_average
 from .weight_decay import optimizer_options
 
-EQUIVARIANCE_SAMPLES, EQUIVARIANCE_IMAGES = 256, 16
 # Lightning's warnings that a user can do nothing about.
 NEEDLESS_WARNINGS = (
     ".*sync_dist=True",  # The learner reduces its figures itself.
@@ -56,7 +53,7 @@ class Fit:
         diverged: Whether the last validation loss is not finite. The metrics are NaN if none before was finite.
     """
 
-    model: ScaledModel
+    model: Model
     metrics: dict[str, float]
     history: list[dict[str, float]]
     seconds: float
@@ -131,9 +128,11 @@ def fit(
         raise InputError(f"augment={cfg.augment}: expected true or false.")
     saved = read_saved(run.folder) if run else None
     task = task or make_task(cfg, **(saved["eqlayers"]["task"] if saved else {}))
+    if cfg.augment and task.molecules is not None:
+        raise InputError("augment=true would change nothing: a force field turns with its atoms exactly. Leave it out.")
     data = saved_splits(task, saved) if saved else task.load()
     torch.manual_seed(cfg.seed)
-    model = ScaledModel(build("model", to_plain(cfg.model), task) if network is None else network, task)
+    model = model_around(build("model", to_plain(cfg.model), task) if network is None else network, task)
     model.fit_scaling(data.train)
     learner = Learner(model.train(), optimizer_options(cfg, len(data.train.x)))
 
@@ -160,8 +159,7 @@ def fit(
 
     model.cpu().eval().load_state_dict(learner.best)
     metrics = {**evaluate(model, data.val, "val"), **evaluate(model, data.test, "test")}
-    examples = data.test.x[: EQUIVARIANCE_SAMPLES if task.images is None else EQUIVARIANCE_IMAGES]
-    metrics["test/equivariance_error"] = eq.equivariance_error(model, inputs=examples)
+    metrics["test/equivariance_error"] = model.equivariance_error(data.test)
     metrics["parameters"] = sum(parameter.numel() for parameter in model.parameters())
     return Fit(model, metrics, learner.history, seconds, learner.diverged)
 
@@ -198,7 +196,7 @@ def _validate_last_weights(learner: Learner, averaging: Averaging | None, batche
     """Callbacks may have changed the weights since the last validation, as averaging ones do."""
     is_average = has_average(averaging)
     if averaging is not None and is_average:
-        load_average(averaging, learner, (torch.from_numpy(x) for x, _ in batches))
+        load_average(averaging, learner, (learner.model.as_batch(*batch).x for batch in batches))
     elif averaging is not None:
         warnings.warn(
             f"The training ended before {type(averaging).__name__} began to average, so the result is no average. "

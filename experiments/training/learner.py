@@ -9,8 +9,8 @@ import torch
 from lightning import Callback, LightningModule
 from torch import Tensor
 
-from ..networks.metrics import evaluate, loss
-from ..networks.scaling import ScaledModel
+from ..networks.metrics import evaluate
+from ..networks.models import Model
 from ..options import build
 from ..tasks import Split
 from .averaging import find_averaging, follow_until_started, validates_average
@@ -32,7 +32,7 @@ class Learner(LightningModule):
         diverged: Whether the latest validation loss is not finite.
     """
 
-    def __init__(self, model: ScaledModel, optimizer: Mapping[str, Any]) -> None:
+    def __init__(self, model: Model, optimizer: Mapping[str, Any]) -> None:
         super().__init__()
         self.model, self.optimizer_config = model, optimizer
         self.history: list[dict[str, float]] = []
@@ -50,16 +50,19 @@ class Learner(LightningModule):
         return self.model(x)
 
     def transfer_batch_to_device(self, batch: RawBatch, device: torch.device, dataloader_idx: int) -> Split:
-        return Split(*(torch.from_numpy(values).to(self.model.raw_device) for values in batch))
+        return self.model.as_batch(*batch)
 
     def on_train_epoch_start(self) -> None:
         self._epoch_losses.clear()
 
     def training_step(self, batch: Split, batch_index: int) -> Tensor:
-        x, y = batch
-        value = loss(self.model, self.model(x), y)
+        value = self.model.loss(batch)
         self._epoch_losses.append(value.detach())
         return value
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        """Only as far as the parameters. The positions behind a force need no second gradient."""
+        loss.backward(*args, inputs=[own for own in self.parameters() if own.requires_grad], **kwargs)
 
     def on_train_batch_end(self, *_: Any, **__: Any) -> None:
         # Lightning validates an epoch that is cut short only if it has been asked to stop.

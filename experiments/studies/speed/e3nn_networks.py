@@ -1,0 +1,96 @@
+"""`EquivGraphConv` and `model=message_passing` from e3nn's parts, with the same paths and widths.
+
+To train it: `eqlayers task=molecules model._target_=eqlayers.experiments.studies.speed.e3nn_networks.E3nnNetwork ...`
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ...networks import MessagePassing
+from . import peers
+
+
+class EdgeFeatures(NamedTuple):
+    """Computed once for all layers, as e3nn's users do."""
+
+    harmonics: Tensor
+    cosines: Tensor
+
+
+class E3nnConvolution(nn.Module):
+    def __init__(
+        self,
+        in_irreps: Any,
+        out_irreps: Any,
+        *,
+        cutoff: float,
+        max_degree: int,
+        neighbors: float = 10.0,
+        radial_size: int = 8,
+        radial_hidden: Sequence[int] = (32,),
+        storage: str = "coefficients",
+    ) -> None:
+        super().__init__()
+        o3 = peers.load("e3nn.o3")
+        self.cutoff, self.neighbors, self.radial_size = cutoff, neighbors, radial_size
+        inputs, outputs = o3.Irreps(in_irreps), o3.Irreps(out_irreps)
+        harmonics = o3.Irreps.spherical_harmonics(max_degree)
+        self.harmonics = o3.SphericalHarmonics(harmonics, normalize=True, normalization="component")
+        paths = [
+            (result, i, j)
+            for i, (_, first) in enumerate(inputs)
+            for j, (_, second) in enumerate(harmonics)
+            for result in first * second
+            if result in outputs
+        ]
+        paths.sort()
+        messages = o3.Irreps([(inputs[i].mul, result) for result, i, _ in paths])
+        instructions = [(i, j, number, "uvu", True) for number, (_, i, j) in enumerate(paths)]
+        self.product = o3.TensorProduct(
+            inputs, harmonics, messages, instructions, shared_weights=False, internal_weights=False
+        )
+        self.source, self.own = o3.Linear(inputs, inputs), o3.Linear(inputs, outputs)
+        self.out = o3.Linear(messages.simplify(), outputs, biases=True)
+        widths, self.radial = [radial_size, *radial_hidden], nn.Sequential()
+        for shape in pairwise(widths):
+            self.radial.extend([nn.Linear(*shape), nn.SiLU()])
+        self.radial.append(nn.Linear(widths[-1], self.product.weight_numel, bias=False))
+        for layer in self.radial[::2]:
+            nn.init.kaiming_uniform_(layer.weight)
+
+    def edge_features(self, vectors: Tensor) -> EdgeFeatures:
+        lengths = (vectors.norm(dim=1, keepdim=True) / self.cutoff).clamp(max=1.0)
+        frequencies = math.pi * torch.arange(self.radial_size, device=vectors.device)
+        envelope = (1 - lengths**4) ** 3 / math.sqrt(self.neighbors)
+        return EdgeFeatures(self.harmonics(vectors) * envelope, (lengths * frequencies).cos())
+
+    def forward(self, x: Tensor, edge_index: Tensor, edges: EdgeFeatures | Tensor) -> Tensor:
+        harmonics, cosines = self.edge_features(edges) if isinstance(edges, Tensor) else edges
+        messages = self.product(self.source(x).index_select(0, edge_index[0]), harmonics, self.radial(cosines))
+        sums = messages.new_zeros(len(x), messages.shape[1]).index_add_(0, edge_index[1], messages)
+        return self.out(sums) + self.own(x)
+
+
+class E3nnNetwork(MessagePassing):
+    def add_layers(self, reps: Sequence[str], **options: Any) -> None:
+        gates = [_gate(rep) for rep in reps[1:]]
+        self.convolutions = nn.ModuleList(
+            E3nnConvolution(rep, gate.irreps_in, **options) for rep, gate in zip(reps, gates)
+        )
+        self.gates = nn.ModuleList(gates)
+
+    def forward(self, species: Tensor, edge_index: Tensor, vectors: Any) -> Tensor:
+        first: Any = self.convolutions[0]
+        return super().forward(species, edge_index, first.edge_features(vectors))
+
+
+def _gate(rep: str) -> Any:
+    irreps = peers.load("e3nn.o3").Irreps(rep)
+    scalars, fields = irreps[:1], irreps[1:]
+    gates, sigmoids = (f"{fields.num_irreps}x0e", [torch.sigmoid]) if fields else ("", [])
+    return peers.load("e3nn.nn").Gate(scalars, [nn.functional.silu], gates, sigmoids, fields)

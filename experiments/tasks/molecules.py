@@ -1,0 +1,91 @@
+"""Energies of molecules and crystals, and forces as their gradient."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import eqlayers as eq
+
+from ..errors import InputError
+from ..options import require_count
+from .splitting import split_in_two, split_rows
+from .task import Molecules, Split, Splits, Task
+
+
+def molecules(
+    file: str,
+    test_file: str | None,
+    cutoff: float,
+    energy_key: str,
+    forces_key: str,
+    energy_weight: float,
+    val_fraction: float,
+    test_fraction: float,
+    seed: int,
+    found: dict[str, Any] | None = None,
+) -> Task:
+    """The frames of `file`. With what a run had `found` in it, no file is read yet."""
+    from ..molecules.files import labels_of, read_frames  # They need the extra.
+    from ..molecules.graphs import graph_of
+
+    require_count("task.seed", seed, least=0)
+    for name, value in (("cutoff", cutoff), ("energy_weight", energy_weight)):
+        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+            raise InputError(f"task.{name}={value}: expected a positive number.")
+    frames = cache(lambda path: read_frames(Path(str(path))))
+    elements = found["elements"] if found else sorted({symbol for atoms in frames(file) for symbol in atoms.symbols})
+
+    @cache
+    def samples(path: str) -> Split:
+        placed = [(atoms, f"{path}, frame {number}") for number, atoms in enumerate(frames(path), start=1)]
+        labels = [labels_of(atoms, str(energy_key), str(forces_key), place) for atoms, place in placed]
+        return Split(_objects([graph_of(atoms, elements, cutoff, place) for atoms, place in placed]), _objects(labels))
+
+    if found is None:
+        graphs = samples(file).x
+        neighbors = sum(len(graph.vectors) for graph in graphs) / sum(len(graph.species) for graph in graphs)
+        if not neighbors:
+            raise InputError(f"No two atoms of {file} are within task.cutoff={cutoff}. It is in the file's own unit.")
+        found = {"elements": elements, "neighbors": neighbors}
+
+    def load() -> Splits:
+        (x, y), copies = samples(file), _copies(frames(file))
+        if test_file is None:
+            parts = split_rows(copies, val_fraction, test_fraction, seed)
+        else:
+            parts = split_in_two(copies, val_fraction, seed)
+        held = [Split(x[rows], y[rows]) for rows in _training_on_every_element(x, copies, parts)]
+        return Splits(*held) if test_file is None else Splits(held[0], held[1], samples(test_file))
+
+    scalar = eq.groups.orthogonal(3).trivial_representation
+    description = Molecules(tuple(elements), float(cutoff), found["neighbors"], float(energy_weight))
+    return Task(len(elements) * scalar, scalar, load, molecules=description, inferred={"found": found})
+
+
+def _objects(values: Sequence[Any]) -> Any:
+    return np.fromiter(values, dtype=object, count=len(values))
+
+
+def _copies(frames: Sequence[Any]) -> np.ndarray:
+    """A number for each frame, which its exact copies share."""
+    numbers: dict[bytes, int] = {}
+    keys = (atoms.numbers.tobytes() + atoms.positions.tobytes() + atoms.cell[:].tobytes() for atoms in frames)
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+
+
+def _training_on_every_element(graphs: Any, copies: np.ndarray, parts: list[np.ndarray]) -> list[np.ndarray]:
+    """The masks, with a frame moved to the training ones for each element that only held-out frames have."""
+    train, *others = parts
+    seen = {kind for graph in graphs[train] for kind in graph.species.tolist()}
+    for number in np.flatnonzero(~train):
+        if not seen.issuperset(kinds := graphs[number].species.tolist()):
+            seen.update(kinds)
+            train = train | (copies == copies[number])
+    parts = [train, *(rows & ~train for rows in others)]
+    if not all(rows.any() for rows in parts):
+        raise InputError(f"{len(graphs)} frames are too few to train on each element and hold some out. Add frames.")
+    return parts
