@@ -13,6 +13,7 @@ from .nn.convolution import EquivConv1d, EquivConv2d, EquivConv3d
 from .nn.dead import DeadOutputWarning
 from .nn.dropout import EquivDropout
 from .nn.film import EquivFiLM
+from .nn.fourier import EquivFourierActivation
 from .nn.gate import EquivGate
 from .nn.graph_convolution import EquivGraphConv
 from .nn.invariant_parameter import InvariantParameter
@@ -62,11 +63,10 @@ __all__ = [
     "EquivConvTranspose3d",
     "EquivDropout",
     "EquivFiLM",
+    "EquivFourierActivation",
     "EquivGRU",
     "EquivGate",
     "EquivGraphConv",
-    "EquivTensorProduct",
-    "spherical_harmonics",
     "EquivGridPositions",
     "EquivLSTM",
     "EquivLayerNorm",
@@ -84,6 +84,7 @@ __all__ = [
     "EquivRMSNorm",
     "EquivRestriction",
     "EquivRotaryEmbedding",
+    "EquivTensorProduct",
     "EquivTransformerDecoderLayer",
     "EquivTransformerEncoderLayer",
     "EquivUpsample",
@@ -105,5 +106,6 @@ __all__ = [
     "groups",
     "project_",
     "robots",
+    "spherical_harmonics",
     "stats",
 ]

@@ -70,7 +70,7 @@ def allows_kernels(x: Tensor, *others: Tensor | None) -> bool:
 
 
 def gradients_in_demand(ctx: Any, count: int) -> list[bool]:
-    """For the last `count` arguments of a `Function`, whether the backward pass that is running will use each one's gradient.
+    """For the last `count` arguments of a `Function`, whether this backward pass will use each one's gradient.
 
     `needs_input_grad` tells only whether some pass could. The one that gives forces uses none of the weights'.
     """

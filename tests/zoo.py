@@ -53,6 +53,12 @@ def escnn(module="group"):
         return pytest.importorskip(f"escnn.{module}")
 
 
+def e3nn(module="o3"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return pytest.importorskip(f"e3nn.{module}")
+
+
 def rotated(rep, rng):
     """An equivalent representation in random coordinates."""
     rotation = np.linalg.qr(rng.normal(size=(rep.size, rep.size)))[0]
@@ -159,6 +165,37 @@ class AddedParameter(eq.InvariantParameter):
         return x + super().forward()
 
 
+class ConvolutionOnRings(eq.EquivGraphConv):
+    """Each token gets a message from the one before it, and one from itself."""
+
+    def __init__(self, rep, **options):
+        space = rep.symmetry.space or grid_for(rep, 2)
+        super().__init__(rep, rep, cutoff=4.0, max_degree=1, radial_hidden=[4], space=space, **options)
+
+    @property
+    def input_reps(self):
+        return self.in_rep, self.space
+
+    def forward(self, x, vectors):
+        self.check_input(x)
+        rows, vectors = x.reshape(-1, self.in_rep.size), vectors.reshape(-1, self.space.size)
+        nodes = torch.ones_like(rows[:, 0], dtype=torch.int64).cumsum(0) - 1
+        before = nodes.reshape(x.shape[:-1]).roll(1, -1).flatten()
+        edge_index = torch.stack([torch.cat([before, nodes]), torch.cat([nodes, nodes])])
+        return super().forward(rows, edge_index, torch.cat([vectors, -0.5 * vectors])).reshape(x.shape)
+
+
+def tensor_product(rep, **options):
+    other = rep if rep.size < 50 else 2 * rep.symmetry.trivial_representation
+    return eq.EquivTensorProduct(rep, other, rep, **options)
+
+
+def fourier_activation(rep, **options):
+    """A fine enough grid is exact for a square. The groups that it cannot sample have a stand-in."""
+    can_sample = rep.symmetry.has_order_at_most(512) or rep.symmetry.space
+    return eq.EquivFourierActivation(rep if can_sample else layer_rep("O3"), torch.square, tolerance=1e-12, **options)
+
+
 def normalizer(rep, **options):
     module = eq.EquivNormalizer(rep, **options)
     if not module.count.is_meta:
@@ -182,6 +219,8 @@ WITH_STORAGE = {
     "EquivGRU": lambda rep, **kw: eq.EquivGRU(rep, rep, 2, batch_first=True, dropout=0.2, **kw),
     "EquivLSTM": lambda rep, **kw: eq.EquivLSTM(rep, rep, batch_first=True, bidirectional=True, **kw),
     "EquivFiLM": lambda rep, **kw: eq.EquivFiLM(rep, rep + rep, **kw),
+    "EquivTensorProduct": tensor_product,
+    "EquivGraphConv": ConvolutionOnRings,
     "EquivConv1d": on_grid("EquivConv1d", 1, 3, sides=2, padding=2, dilation=2, padding_mode="circular"),
     "EquivConv2d": on_grid("EquivConv2d", 2, 3, sides=2, padding=1),
     "EquivConv3d": on_grid("EquivConv3d", 3, 2, sides=2, stride=2),
@@ -193,6 +232,8 @@ WITH_STORAGE = {
 }
 WITHOUT_STORAGE = {
     "EquivActivation": lambda rep, **kw: eq.EquivActivation(rep, "silu", **kw),
+    "EquivGate": eq.EquivGate,
+    "EquivFourierActivation": fourier_activation,
     "EquivDropout": lambda rep, **kw: eq.EquivDropout(rep, 0.3, **kw),
     "EquivLayerNorm": eq.EquivLayerNorm,
     "EquivRMSNorm": eq.EquivRMSNorm,
@@ -218,7 +259,7 @@ WITHOUT_STORAGE = {
 # Layers that differ from another only in their number of axes hold their weights as that one does.
 DENSE = [name for name in WITH_STORAGE if not name.endswith(("1d", "3d"))]
 MODULES = [*WITH_STORAGE, *(f"{name}:dense" for name in DENSE), *WITHOUT_STORAGE]
-WITH_TWO_PATHS = [*list(WITH_STORAGE)[:9], "EquivConv1d", "EquivConv2d"]
+WITH_TWO_PATHS = [*list(WITH_STORAGE)[:11], "EquivConv1d", "EquivConv2d"]
 
 
 def build(case, rep, **options):

@@ -10,14 +10,14 @@ task:
   cutoff: 5.0  # in the file's unit of length
   energy_key: energy
   forces_key: forces
-  energy_weight: 0.1  # of the energies in the loss, beside 1 for the forces
+  energy_weight: 1.0  # of the energies in the loss, beside 1 for the forces
   val_fraction: 0.05
   test_fraction: 0.1
   seed: 0  # of the split
 
 batch_size: 8
 optimizer:
-  lr: 0.005
-  weight_decay: 0.01
+  lr: 0.01
+  weight_decay: 0.0
 trainer:
   max_epochs: 100

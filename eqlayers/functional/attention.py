@@ -21,6 +21,8 @@ def multi_head(
     attn_mask: Tensor | None,
     average_attn_weights: bool,
     is_causal: bool,
+    pairs: Tensor | None,
+    pair_bias: Tensor | None,
     num_heads: int,
     dropout: float,
     may_fuse: bool,
@@ -28,9 +30,12 @@ def multi_head(
 ) -> tuple[Tensor, Tensor | None]:
     """The mixed values `(..., queries, size)` and, if needed, the weights `(..., [heads,] queries, keys)`.
 
+    With `pairs`, each head's mix of those follows the mixed values on the last axis.
+
     Args:
         q: `(..., queries, size)`, head after head. `k` and `v` are `(..., keys, size)`.
         extra: `(2, tokens, size)`: further keys and their values, which no mask hides.
+        pairs: `(..., queries, keys, pair size)`. `pair_bias`, `(heads, pair size)`, takes them to a term of the scores.
         may_fuse: Whether torch's fused kernel may be used. It has no forward-mode or batching rules.
         twice_differentiable: Whether to make up for the second derivative that it lacks.
     """
@@ -38,17 +43,24 @@ def multi_head(
     for size in batch:
         count *= size
     q, k, v = _heads(q, count, num_heads), _heads(k, count, num_heads), _heads(v, count, num_heads)
-    kernel_is_causal = is_causal and attn_mask is None and key_padding_mask is None and extra is None
+    kernel_is_causal = is_causal and attn_mask is None and key_padding_mask is None and extra is None and pairs is None
     mask = _mask(q, k, batch, key_padding_mask, attn_mask, is_causal and not kernel_is_causal)
+    pairs = _flat_pairs(pairs, pair_bias, batch + [q.shape[2], k.shape[2]], count)  # noqa: RUF005
+    if pairs is not None and pair_bias is not None:
+        term = (pairs @ pair_bias.t()).permute(0, 3, 1, 2)  # (count, heads, queries, keys)
+        mask = term if mask is None else mask + term
     if extra is not None:
         more = _heads(extra, 2, num_heads).unsqueeze(1).expand(-1, count, -1, -1, -1).type_as(k)
         k, v = torch.cat([k, more[0]], 2), torch.cat([v, more[1]], 2)
         if mask is not None:
             mask = F.pad(mask, (0, extra.shape[1]))
     returned: Tensor | None = None
-    if need_weights or not may_fuse:
+    mixed_pairs: Tensor | None = None
+    if need_weights or not may_fuse or pairs is not None:
         weights = F.dropout(_weights(q, k, mask, kernel_is_causal), dropout, dropout > 0)
         mixed = weights @ v
+        if pairs is not None:
+            mixed_pairs = weights[:, :, :, : pairs.shape[2]].transpose(1, 2) @ pairs  # (count, queries, heads, size)
         if need_weights:
             weights = weights.mean(1) if average_attn_weights else weights
             returned = weights.reshape(batch + list(weights.shape[1:]))
@@ -58,7 +70,27 @@ def multi_head(
             learns_mask = mask is not None and mask.requires_grad
             if twice_differentiable and mixed.requires_grad and not (dropout or learns_mask):
                 mixed = _TwiceDifferentiable.apply(mixed, q, k, v, mask, kernel_is_causal)
-    return mixed.transpose(1, 2).reshape(shape), returned
+    mixed = mixed.transpose(1, 2).reshape(shape)
+    if mixed_pairs is not None:
+        size = num_heads * mixed_pairs.shape[3]
+        mixed = torch.cat([mixed, mixed_pairs.reshape(list(shape[:-1]) + [size])], -1)  # noqa: RUF005
+    return mixed, returned
+
+
+def _flat_pairs(pairs: Tensor | None, pair_bias: Tensor | None, leading: list[int], count: int) -> Tensor | None:
+    """Checked, and as `(count, queries, keys, pair size)`."""
+    if pair_bias is None:
+        if pairs is not None:
+            raise TypeError("This attention takes no pairs. Build it with `pair_rep`.")
+        return None
+    shape = leading + [pair_bias.shape[1]]  # noqa: RUF005
+    if pairs is None:
+        raise TypeError(f"This attention has a `pair_rep`, so each call needs `pairs` of shape {shape}.")
+    if list(pairs.shape) != shape:
+        raise ValueError(
+            f"Expected pairs of shape {shape}, batch first, then queries and keys; got {list(pairs.shape)}."
+        )
+    return pairs.reshape(count, shape[-3], shape[-2], shape[-1])
 
 
 def _heads(x: Tensor, count: int, num_heads: int) -> Tensor:

@@ -173,7 +173,9 @@ class _TableWork:
         self._paths_done = paths.stop
         matrices = [own.view(n, -1, s * t * k) for own in self._matrices[paths]]
         of_sums = [own.view(n, -1, c) for own in self.of_sums[paths]]
-        sent, cotangent = (None if x is None else x.index_select(0, rows).view(n, s, 1, k, c) for x in operands[:2])
+        sent, cotangent = operands.x.index_select(0, rows).view(n, s, 1, k, c), operands.x_cotangent
+        if cotangent is not None:
+            cotangent = cotangent.index_select(0, rows).view_as(sent)
         weights: Any = None
         if needs.result or needs.harmonics or needs.x:
             weights = product(self._radial, operands.mixing.t()).view(n, 1, t, k, -1, c)
@@ -215,7 +217,7 @@ def _of_sent(of_weighted: Tensor, weights: Tensor) -> Tensor:
     return total.flatten(0, 2)
 
 
-def _of_weights(of_weighted: Tensor, sent: Any, cotangent: Tensor | None) -> Tensor:
+def _of_weights(of_weighted: Tensor, sent: Tensor, cotangent: Tensor | None) -> Tensor:
     """`(paths, n, s, t, k, c)`, which it overwrites, times the sent features, summed to `(n, t, k, paths c)`."""
     if cotangent is None:
         of_weighted.mul_(sent)

@@ -25,7 +25,13 @@ class Edges(NamedTuple):
 
 
 def summed_messages(
-    sources: Sequence[Source], tables: Tensor, edges: Edges, x: Tensor, harmonics: Tensor, radial: Tensor, mixing: Tensor
+    sources: Sequence[Source],
+    tables: Tensor,
+    edges: Edges,
+    x: Tensor,
+    harmonics: Tensor,
+    radial: Tensor,
+    mixing: Tensor,
 ) -> Tensor:
     """From `(nodes, size of the sources)` to `(nodes, size of the messages)`. `plans/messages.py` has both layouts.
 

@@ -29,8 +29,8 @@ from ..plans.gains import FOR_UNIT_INPUT
 from ..plans.hidden import HiddenLayer
 from ..plans.sizes import Sizes, choose_sizes
 from ..symmetry import Representation, RepresentationLike
-from .calibration import calibrate
 from ..symmetry.e3nn_adapter import is_e3nn
+from .calibration import calibrate
 from .hidden import WithHiddenLayers
 
 _NORMS = {"layer": EquivLayerNorm, "rms": EquivRMSNorm, "batch": EquivBatchNorm1d}

@@ -46,6 +46,7 @@ class _TransformerLayer(WithHiddenLayers):
         memory_rep: RepresentationLike | None = None,
         inner_rep: RepresentationLike | None = None,
         rotary: bool = False,
+        pair_rep: RepresentationLike | None = None,
         storage: str = "coefficients",
         init: str = "xavier_uniform",
     ) -> None:
@@ -54,7 +55,7 @@ class _TransformerLayer(WithHiddenLayers):
         where: dict[str, Any] = {"device": device, "dtype": dtype}
         linear: dict[str, Any] = where | {"bias": bias, "storage": storage, "init": init}
         attention: dict[str, Any] = linear | {"dropout": dropout, "batch_first": batch_first, "inner_rep": inner_rep}
-        self.self_attn = EquivMultiheadAttention(rep, num_heads, rotary=rotary, **attention)
+        self.self_attn = EquivMultiheadAttention(rep, num_heads, rotary=rotary, pair_rep=pair_rep, **attention)
         is_decoder = isinstance(self, EquivTransformerDecoderLayer)
         if is_decoder:
             self.multihead_attn = EquivMultiheadAttention(rep, num_heads, key_rep=memory_rep, **attention)
@@ -90,8 +91,8 @@ class _TransformerLayer(WithHiddenLayers):
 class EquivTransformerEncoderLayer(_TransformerLayer):
     """`nn.TransformerEncoderLayer` for any representation, batch first by default.
 
-    `dim_feedforward` is a width or a representation, as in `EquivMLP`. `inner_rep` and `rotary` are those of
-    `EquivMultiheadAttention`, and `storage` and `init` those of `EquivLinear`.
+    `dim_feedforward` is a width or a representation, as in `EquivMLP`. `inner_rep`, `rotary` and `pair_rep` are those
+    of `EquivMultiheadAttention`, and `storage` and `init` those of `EquivLinear`.
 
     Examples:
         >>> import torch, eqlayers as eq
@@ -100,15 +101,20 @@ class EquivTransformerEncoderLayer(_TransformerLayer):
         >>> eq.assert_equivariant(encoder)
     """
 
+    @property
+    def optional_reps(self) -> tuple[Representation | None, ...]:
+        return None, None, None, self.self_attn.pair_rep
+
     def forward(
         self,
         src: Tensor,
         src_mask: Tensor | None = None,
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
+        pairs: Tensor | None = None,
     ) -> Tensor:
         masks = _masks(src_mask, src_key_padding_mask, is_causal)
-        x = self._residual(1, src, lambda x: self.self_attn(x, x, x, **masks)[0])
+        x = self._residual(1, src, lambda x: self.self_attn(x, x, x, **masks, pairs=pairs)[0])
         return self._residual(2, x, self._feed_forward)
 
 
@@ -116,7 +122,7 @@ class EquivTransformerDecoderLayer(_TransformerLayer):
     """`nn.TransformerDecoderLayer` for any representation, batch first by default.
 
     It takes the arguments of `EquivTransformerEncoderLayer`, and `memory_rep` where the memory does not
-    transform as `rep`. Rotary positions apply to self-attention only.
+    transform as `rep`. Rotary positions and pairs apply to self-attention only.
 
     Examples:
         >>> import eqlayers as eq
@@ -128,6 +134,10 @@ class EquivTransformerDecoderLayer(_TransformerLayer):
     def input_reps(self) -> tuple[Representation, ...]:
         return self.in_rep, self.multihead_attn.key_rep
 
+    @property
+    def optional_reps(self) -> tuple[Representation | None, ...]:
+        return None, None, None, None, None, None, self.self_attn.pair_rep
+
     def forward(
         self,
         tgt: Tensor,
@@ -138,10 +148,11 @@ class EquivTransformerDecoderLayer(_TransformerLayer):
         memory_key_padding_mask: Tensor | None = None,
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
+        pairs: Tensor | None = None,
     ) -> Tensor:
         own = _masks(tgt_mask, tgt_key_padding_mask, tgt_is_causal)
         other = _masks(memory_mask, memory_key_padding_mask, memory_is_causal)
-        x = self._residual(1, tgt, lambda x: self.self_attn(x, x, x, **own)[0])
+        x = self._residual(1, tgt, lambda x: self.self_attn(x, x, x, **own, pairs=pairs)[0])
         x = self._residual(2, x, lambda x: self.multihead_attn(x, memory, memory, **other)[0])
         return self._residual(3, x, self._feed_forward)
 

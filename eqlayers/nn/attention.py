@@ -37,9 +37,13 @@ class EquivMultiheadAttention(EquivModule):
         value_rep: How values transform, if not as keys do. It takes the place of torch's `vdim`.
         inner_rep: All the heads together, if not the rounded `rep`.
         rotary: Whether queries and keys get rotary positions; see `EquivRotaryEmbedding`.
+        pair_rep: How the features of a pair of tokens transform. Each call then takes `pairs`, of shape
+            `(..., queries, keys, pair_rep.size)`. Their invariants are a bias on each head's scores, and all of them
+            are mixed as the values are. With positions there alone, as differences, translations do not matter.
 
     Attributes:
         head_rep: The representation of one head.
+        pair_bias: `(heads, invariants of a pair)`, or None.
         q_proj: The `EquivLinear` of the queries; `k_proj`, `v_proj` and `out_proj` are the others.
 
     Examples:
@@ -52,6 +56,7 @@ class EquivMultiheadAttention(EquivModule):
     """
 
     bias_kv: nn.Parameter | None
+    pair_bias: nn.Parameter | None
     carried = staticmethod(multi_head)
 
     def __init__(
@@ -70,6 +75,7 @@ class EquivMultiheadAttention(EquivModule):
         *,
         inner_rep: RepresentationLike | None = None,
         rotary: bool = False,
+        pair_rep: RepresentationLike | None = None,
         storage: str = "coefficients",
         init: str = "xavier_uniform",
     ) -> None:
@@ -85,7 +91,14 @@ class EquivMultiheadAttention(EquivModule):
         self.q_proj = EquivLinear(self.in_rep, inner, allow_dead_outputs=True, **options)
         self.k_proj = EquivLinear(self.key_rep, inner, allow_dead_outputs=True, **options)
         self.v_proj = EquivLinear(self.value_rep, inner, **options)
-        self.out_proj = EquivLinear(inner, self.out_rep, **options)
+        self.pair_rep = None if pair_rep is None else as_representation(pair_rep)
+        self.register_parameter("pair_bias", None)
+        mixed = inner
+        if self.pair_rep is not None:
+            mixed = inner + self.num_heads * self.pair_rep
+            self._pair_invariants = SparseBasis.of(invariant_vectors(self.pair_rep), self.constant)
+            self.pair_bias = self.new_parameter(self.num_heads, self._pair_invariants.dim)
+        self.out_proj = EquivLinear(mixed, self.out_rep, **options)
         self.rotary = EquivRotaryEmbedding(self.head_rep, **where) if rotary else None
         self._invariants = SparseBasis.of(invariant_vectors(inner), self.constant)
         self.register_parameter("bias_kv", self.new_parameter(2, self._invariants.dim) if add_bias_kv else None)
@@ -98,10 +111,16 @@ class EquivMultiheadAttention(EquivModule):
     def reset_parameters(self) -> None:
         if self.bias_kv is not None:
             nn.init.normal_(self.bias_kv, std=self.inner_rep.size**-0.5)
+        if self.pair_bias is not None:
+            nn.init.normal_(self.pair_bias, std=max(self._pair_invariants.dim, 1) ** -0.5)
 
     @property
     def input_reps(self) -> tuple[Representation, ...]:
         return self.in_rep, self.key_rep, self.value_rep
+
+    @property
+    def optional_reps(self) -> tuple[Representation | None, ...]:
+        return () if self.pair_rep is None else (None, None, None, None, None, self.pair_rep)
 
     def extra_tokens(self) -> Tensor | None:
         """The key and the value that `add_bias_kv` appends, `(2, inner size)`."""
@@ -117,6 +136,7 @@ class EquivMultiheadAttention(EquivModule):
         attn_mask: Tensor | None = None,
         average_attn_weights: bool = True,
         is_causal: bool = False,
+        pairs: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         is_self = query is key and key is value
         query, key, value = self._batch_first(query, key, value)
@@ -127,7 +147,8 @@ class EquivMultiheadAttention(EquivModule):
         if self.rotary is not None:
             q, k = self._rotated(q), self._rotated(k)
         is_compiled = torch.compiler.is_compiling() or isinstance(q, torch.fx.Proxy)
-        call = (key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal)
+        pair_bias = None if self.pair_bias is None else self._pair_invariants.expand(self.pair_bias)
+        call = (key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal, pairs, pair_bias)
         dropout, may_fuse = self.dropout if self.training else 0.0, is_compiled or not is_transformed()
         results = self.carried(q, k, v, self._appended(), *call, self.num_heads, dropout, may_fuse, not is_compiled)
         mixed, weights = results[0], results[1]  # By index, so that `freeze` can trace it.

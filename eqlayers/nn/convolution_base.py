@@ -23,7 +23,7 @@ class Convolution(StoredKernel):
     transposed: bool
     counterpart: type[nn.Module]
     """The layer of torch's that it stands for."""
-    frozen_arguments = 1  # A traced `output_size` would have no value.
+    traced_arguments = 1  # A traced `output_size` would have no value.
     _is_channels_last = False
 
     def __init__(

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -20,9 +19,8 @@ from ..functional.precision import as_autocast_would, at_full_precision
 from ..plans.messages import MessagePlan
 from ..plans.neighbourhoods import neighbourhoods
 from ..symmetry import Representation, RepresentationLike, as_representation
-from ..symmetry.grids import implied_space
 from ..symmetry.harmonics import raising, read_degree
-from ..symmetry.matrices import gaussian, read_count
+from ..symmetry.matrices import gaussian, read_count, read_positive
 from ..symmetry.representation import check_same_group
 from .dead import warn_of_unreached_by_products
 from .linear import EquivLinear
@@ -81,9 +79,9 @@ class EquivGraphConv(EquivModule):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(in_rep, out_rep, device, dtype)
-        self.cutoff, self.neighbors = _read_positive(cutoff, "cutoff"), _read_positive(neighbors, "neighbors")
+        self.cutoff, self.neighbors = read_positive(cutoff, "cutoff"), read_positive(neighbors, "neighbors")
         self.max_degree = read_degree(max_degree, "max_degree")
-        self.space = _read_space(self.in_rep, self.out_rep, space)
+        self.space = _read_space(self.in_rep, space)
         plan = MessagePlan(self.in_rep, self.space, self.max_degree, self.out_rep)
         self._sources, self._tables = plan.sources, self.constant(plan.tables / math.sqrt(self.neighbors))
         self._channels = max(source.channels for source in plan.sources)
@@ -106,8 +104,9 @@ class EquivGraphConv(EquivModule):
 
     def reset_parameters(self) -> None:
         """Each layer of the radial network keeps the size of its input."""
-        for weight in (*(layer.weight for layer in self.radial[::2]), self.radial_weight):
-            nn.init.kaiming_uniform_(weight)
+        for weight in (*self.radial.parameters(), self.radial_weight):
+            if weight.dim() == 2:
+                nn.init.kaiming_uniform_(weight)
 
     @property
     def input_reps(self) -> tuple[Representation | None, ...]:
@@ -154,20 +153,12 @@ class EquivGraphConv(EquivModule):
         return f"{self._symmetry_name()}, cutoff={self.cutoff}, max_degree={self.max_degree}"
 
 
-def _read_positive(value: Any, name: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < value < math.inf:
-        raise ValueError(f"{name} must be a positive number, got {value!r}.")
-    return float(value)
-
-
-def _read_space(in_rep: Representation, out_rep: Representation, given: RepresentationLike | None) -> Representation:
-    space = implied_space([in_rep, out_rep], None, "space") if given is None else as_representation(given)
+def _read_space(in_rep: Representation, given: RepresentationLike | None) -> Representation:
+    space = in_rep.symmetry.space if given is None else as_representation(given)
+    if space is None or space.size not in (2, 3):
+        got = f"{in_rep.symmetry} does not say how it moves one" if space is None else f"{space} has size {space.size}"
+        raise ValueError(f"An edge is a vector in the plane or in space, and {got}. Pass `space=`, of size 2 or 3.")
     check_same_group(in_rep, space)
-    if space.size not in (2, 3):
-        raise ValueError(
-            f"An edge is a vector in the plane or in space, but it would transform as {space}, of size {space.size}. "
-            "Pass `space=`, a representation of size 2 or 3."
-        )
     return space
 
 
@@ -177,9 +168,9 @@ def _check_graph(x: Tensor, edge_index: Tensor, vectors: Tensor) -> None:
         raise TypeError(f"EquivGraphConv expects (x, edge_index, edge_vectors), with an index of integers; got {got}.")
     if x.dim() != 2 or vectors.dim() != 2 or edge_index.shape != (2, vectors.shape[0]):
         raise ValueError(
-            "EquivGraphConv expects x of shape (nodes, size), edge_index (2, edges) and edge_vectors (edges, size); got "
-            f"{tuple(x.shape)}, {tuple(edge_index.shape)} and {tuple(vectors.shape)}. For a batch, join the graphs' "
-            "nodes, and shift each one's indices."
+            "EquivGraphConv expects x of shape (nodes, size), edge_index (2, edges) and edge_vectors (edges, size); "
+            f"got {tuple(x.shape)}, {tuple(edge_index.shape)} and {tuple(vectors.shape)}. For a batch, join the "
+            "graphs' nodes, and shift each one's indices."
         )
     if is_eager(edge_index) and edge_index.is_cpu and edge_index.numel():
         lowest, highest = map(int, edge_index.aminmax())

@@ -46,7 +46,7 @@ class EquivModule(Checkpointed):
     """Of the input and of the output."""
     carried: Any = None
     """A function that `forward` calls and that cannot be traced. A frozen layer carries the source of its file."""
-    frozen_arguments: int | None = None
+    traced_arguments: int | None = None
     """If a frozen layer takes only the first arguments of `forward`, how many. It needs all of those."""
 
     def __init__(
@@ -71,7 +71,7 @@ class EquivModule(Checkpointed):
         return (self.in_rep,)
 
     @property
-    def optional_reps(self) -> tuple[Representation, ...]:
+    def optional_reps(self) -> tuple[Representation | None, ...]:
         """How the arguments after those transform, if they are given. One of them may be a tuple of tensors."""
         return ()
 

@@ -74,12 +74,12 @@ class EquivTensorProduct(EquivModule):
         self._fingerprint = fingerprint(plan.products)
         where: dict[str, Any] = {"device": device, "dtype": dtype}
         if internal_weights:
-            options = where | {"storage": storage, "gain": 0.5**0.5, "allow_dead_outputs": True}
+            options: dict[str, Any] = where | {"storage": storage, "gain": 0.5**0.5, "allow_dead_outputs": True}
             self.out = EquivLinear(plan.rep, self.out_rep, bias=False, **options)
         else:
             self.out, self.basis = None, GroupHomomorphismBasis(plan.rep, self.out_rep, **where)
         self.weight_count = self._basis.dim
-        self.frozen_arguments = 2 if internal_weights else 3
+        self.traced_arguments = 2 if internal_weights else 3
         self._shares = self.constant(_shares(self._basis.layout))
         warn_of_unreached_by_products(self._basis.layout, self.out_rep, f"{self.a_rep} ⊗ {self.b_rep}")
 

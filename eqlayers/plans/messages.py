@@ -16,7 +16,7 @@ from ..symmetry.products import couplings, irrep_factors, irrep_ids
 from .coefficients import Side
 
 _ENOUGH_CHANNELS = 16
-"""A narrower input is widened, as far as the output needs. Else that would be a few functions of the graph, repeated."""
+"""A narrower input is widened as far as the output needs, or that would be a few functions, repeated."""
 
 
 class Source(NamedTuple):

@@ -97,6 +97,17 @@ class EscnnGroup(Group):
             raise self._not_finite("a regular representation")
         return from_escnn(self._catalogue.regular_representation, self)
 
+    @property
+    def space(self) -> Representation | None:
+        if self.base_space is not None or self.is_finite:
+            return self.base_space
+        kind = self._recipe[0]
+        if kind in ("SO3", "O3"):
+            return from_escnn(self.public.standard_representation(), self)
+        return (
+            self.irrep_representation(self.irrep((1,) if kind == "SO2" else (1, 1))) if kind in ("SO2", "O2") else None
+        )
+
     def adopt(self, rep: Any) -> Representation:
         return from_escnn(rep) if is_escnn(rep) else super().adopt(rep)
 

@@ -51,7 +51,7 @@ class Grid:
         cls, reps: Sequence[Representation], dimensions: int | None, grid: RepresentationLike | None, axes: str
     ) -> Grid:
         """The action that a layer between these representations is given, or else the one that they imply."""
-        space = implied_space(reps, dimensions, "grid") if grid is None else as_representation(grid)
+        space = _implied_space(reps, dimensions) if grid is None else as_representation(grid)
         check_same_group(*reps, space)
         if space.size != (dimensions or min(space.size, 3)):
             raise ValueError(
@@ -157,8 +157,7 @@ def centred_offsets(shape: Sequence[int]) -> Array:
     return points - (np.array(shape) - 1) / 2
 
 
-def implied_space(reps: Sequence[Representation], dimensions: int | None, keyword: str) -> Representation:
-    """How a position transforms, where the user has not said so with that keyword."""
+def _implied_space(reps: Sequence[Representation], dimensions: int | None) -> Representation:
     symmetry = reps[0].symmetry
     spaces = [rep.symmetry.base_space for rep in reps if rep.symmetry.base_space is not None]
     if any(space != spaces[0] for space in spaces):
@@ -170,8 +169,8 @@ def implied_space(reps: Sequence[Representation], dimensions: int | None, keywor
     if isinstance(symmetry, MatrixGroup):
         return symmetry.standard_representation
     raise ValueError(
-        f"{reps[0]} does not say how {symmetry} moves the {keyword}. Pass a FieldType whose gspace has a base space, or "
-        f"`{keyword}=`, the representation of a position."
+        f"{reps[0]} does not say how {symmetry} moves the grid. Pass a FieldType whose gspace has a base space, or "
+        "`grid=`, the representation of a position."
     )
 
 

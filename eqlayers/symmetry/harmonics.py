@@ -44,11 +44,11 @@ def harmonics(degree: int, directions: Array) -> Array:
 
 def _legendre(degree: int, order: int, height: Array) -> Array:
     """The normalized associated Legendre function, without its power of the sine, which loses digits at the poles."""
-    value = np.full_like(height, math.prod(math.sqrt(1 + 0.5 / k) for k in range(1, order + 1)))
-    lower = np.zeros_like(height)
+    value: Any = np.full_like(height, math.prod(math.sqrt(1 + 0.5 / k) for k in range(1, order + 1)))
+    lower: Any = np.zeros_like(height)
     for step in range(order + 1, degree + 1):
         growth = math.sqrt((4 * step**2 - 1) / (step**2 - order**2))
-        value, lower = growth * (height * value - lower), value / growth
+        value, lower = (height * value - lower) * growth, value / growth
     return value
 
 

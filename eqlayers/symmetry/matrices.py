@@ -170,6 +170,13 @@ def _stacked(operators: Sequence[Any]) -> Array:
     return np.stack([operator.toarray() if sparse.issparse(operator) else operator for operator in operators])
 
 
+def read_positive(value: Any, name: str) -> float:
+    """A user's positive number, checked."""
+    if isinstance(value, bool) or not isinstance(value, int | float | np.number) or not 0 < value < np.inf:
+        raise ValueError(f"{name} must be a positive number, got {value!r}.")
+    return float(value)
+
+
 def read_count(value: Any, name: str, minimum: int = 1) -> int:
     """A user's whole number, checked."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < minimum:

@@ -85,6 +85,10 @@ class MatrixGroup(Group):
         """The matrices that define the group."""
         return Representation.of_action(self, actions.standard)
 
+    @property
+    def space(self) -> Representation | None:
+        return self.standard_representation if self.degree in (2, 3) else None
+
     @cached_property
     def pseudoscalar_representation(self) -> Representation:
         """One number that is multiplied by the determinant."""

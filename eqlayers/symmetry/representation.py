@@ -73,6 +73,11 @@ class Group(FieldGroup):
         """The group permuting its own elements."""
         raise self._not_finite("a regular representation")
 
+    @property
+    def space(self) -> Representation | None:
+        """How it moves a vector, if it is a group of the plane or of space."""
+        return None
+
     def irrep_representation(self, irrep: Irrep) -> Representation:
         return Representation.of_fields(self, [(Field.of_irrep(self, irrep), 1)])
 

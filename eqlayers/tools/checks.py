@@ -14,6 +14,7 @@ from ..symmetry import RepresentationLike
 from ..symmetry.representation import check_same_group
 from .declarations import Reps, modules_of, tensors_of
 from .deviation import Deviation
+from .points import Positions
 from .signals import Motion, Signal, motions_for
 from .trials import Trial, fresh, plan_trial, undisturbed
 
@@ -29,6 +30,8 @@ class Measurement(NamedTuple):
     """Whether no output depended on the inputs, so that the error says nothing."""
     parts: tuple[str, ...] = ()
     """The named parts of the outputs that are beyond the default tolerance."""
+    under: str = ""
+    """The change of the points that gave the error, unless the group did."""
 
 
 def equivariance_error(
@@ -39,6 +42,8 @@ def equivariance_error(
     inputs: Any = None,
     grid: RepresentationLike | None = None,
     axes: str = "image",
+    translate: Positions = False,
+    permute: bool = False,
 ) -> float:
     """The worst `|f(g x) - g f(x)| / |f(x)|` over the generators and some fixed random elements `g`.
 
@@ -60,6 +65,12 @@ def equivariance_error(
         inputs: An example input with any leading axes, or a tuple of arguments. By default, 16 random rows
             (or tokens), or two small images, on the module's device and in its dtype.
         grid: With `axes`, as for `EquivConv2d`. It is needed only for images that no layer of ours in the module sees.
+        translate: Which inputs are positions, to test that moving them all by one vector changes nothing: an
+            argument's number, the name of a part, or a list of those. True means the only vector. An output's part of
+            such a name must move along.
+        permute: Whether to test that renumbering the points renumbers the outputs, or leaves pooled ones alone. Points
+            lie before the features of the first input. Other tensors are told by their sizes, so let the number of
+            points differ from the other sizes. An `edge_index` is renumbered.
 
     Examples:
         >>> import torch, eqlayers as eq
@@ -67,7 +78,7 @@ def equivariance_error(
         >>> eq.equivariance_error(lambda x: 2 * x, rep, rep) < 1e-6, eq.equivariance_error(torch.relu, rep, rep) > 0.1
         (True, True)
     """
-    return measure(module, plan_trial(module, in_rep, out_rep, inputs, grid, axes)).error
+    return measure(module, plan_trial(module, in_rep, out_rep, inputs, grid, axes, translate, permute)).error
 
 
 def assert_equivariant(
@@ -79,19 +90,23 @@ def assert_equivariant(
     tolerance: float | None = None,
     grid: RepresentationLike | None = None,
     axes: str = "image",
+    translate: Positions = False,
+    permute: bool = False,
 ) -> None:
     """Raise an `AssertionError` if `equivariance_error` is above the tolerance, or if the output is constant.
 
     The default leaves room for the rounding of a deep model: 1e-4 in float32, 1e-10 in float64, and 16
     units of rounding in half precision, under autocast or with TF32.
     """
-    error, default, is_constant, parts = measure(module, plan_trial(module, in_rep, out_rep, inputs, grid, axes))
+    trial = plan_trial(module, in_rep, out_rep, inputs, grid, axes, translate, permute)
+    error, default, is_constant, parts, under = measure(module, trial)
     tolerance = default if tolerance is None else tolerance
     name = getattr(module, "__name__", type(module).__name__)
     if math.isnan(error):
         raise AssertionError(f"Only the identity maps the grid of {name} to itself, so nothing was tested.")
     if not error <= tolerance:
         cause = "its output is not finite" if math.isinf(error) else f"error {error:.2g} > tolerance {tolerance:.2g}"
+        cause += f", under {under}" if under else ""
         cause += f", in the output's {', '.join(map(repr, parts))}" if parts else ""
         raise AssertionError(f"{name} is not equivariant: {cause}. equivariance_report shows the error by layer.")
     if is_constant:
@@ -129,7 +144,8 @@ def measure(function: Callable[..., Any], trial: Trial, **keywords: Any) -> Meas
     rows = max(math.prod(outs[0].rows(reference[0]).shape[:-1]), 1)
     seeds = range(math.ceil(_NUDGED_ROWS / rows))
     nudged = [(run_moved(motions[-1], seed, step), run_moved(motions[-1], seed, -step)) for seed in seeds]
-    errors, is_constant, parts = [0.0], True, []
+    changed: list[Any] = [(change, run([fresh(x) for x in change.arguments])) for change in trial.changes]
+    errors, is_constant, parts = [(0.0, "")], True, []
     for k, (output, signal) in enumerate(zip(reference, outs)):
         if output is not None and output.numel():
             values, results = signal.rows(output), [signal.rows(y[k]) for y in moved]
@@ -137,11 +153,14 @@ def measure(function: Callable[..., Any], trial: Trial, **keywords: Any) -> Meas
                 pairs = [(signal.rows(up[k]), signal.rows(down[k])) for up, down in nudged]
                 deviation = Deviation(signal.rep, results[-1], pairs, step, eps)
                 expected = [signal.moved(values, motion) for motion in motions]
-                errors += map(deviation.error, results, expected)
+                errors += [(deviation.error(*pair), "") for pair in zip(results, expected)]
+                for change, y in changed:
+                    wanted = signal.rows(change.of_output(output, signal))
+                    errors.append((deviation.error(signal.rows(y[k]), wanted), change.name))
                 parts += deviation.parts_beyond(tolerance, results, expected)
             is_constant &= deviation.is_constant
-    error = max(errors) if all(map(math.isfinite, errors)) else math.inf
-    return Measurement(error, tolerance, is_constant, tuple(parts))
+    error, under = max(errors) if all(math.isfinite(own) for own, _ in errors) else (math.inf, "")
+    return Measurement(error, tolerance, is_constant, tuple(parts), under)
 
 
 def _signals(trial: Trial, outputs: Sequence[Tensor | None]) -> tuple[list[Signal], list[Signal]]:

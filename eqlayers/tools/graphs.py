@@ -36,7 +36,7 @@ def trace(
     """
     recorder = _Recorder(keep)
     parameters = list(inspect.signature(getattr(function, "forward", function)).parameters.values())
-    if count := getattr(function, "frozen_arguments", None):
+    if count := getattr(function, "traced_arguments", None):
         parameters = [inspect.Parameter(own.name, own.kind) for own in parameters[:count]]
     arguments = [recorder.placeholder(parameter) for parameter in parameters]
     for argument, rep in zip(arguments, getattr(function, "input_reps", ())):

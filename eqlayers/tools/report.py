@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from ..basis import GroupHomomorphismBasis
+from ..nn.graph_convolution import EquivGraphConv
 from ..symmetry import Representation, RepresentationLike
 from .checks import measure
 from .declarations import Reps, Scene, as_known, declared, declared_arguments, declared_placement, tensors_of
+from .points import Positions
 from .signals import Signal
 from .trials import Trial, fresh, plan_trial, undisturbed
 
@@ -68,11 +70,13 @@ def equivariance_report(
     tolerance: float | None = None,
     grid: RepresentationLike | None = None,
     axes: str = "image",
+    translate: Positions = False,
+    permute: bool = False,
 ) -> EquivarianceReport:
     """The equivariance error of each submodule, on the inputs that it gets inside the model.
 
     The arguments are those of `assert_equivariant`. A module that declares no representations, such as
-    `nn.ReLU`, is judged by those of the layers around it.
+    `nn.ReLU`, is judged by those of the layers around it. `translate` and `permute` apply to the whole model alone.
 
     Examples:
         >>> import torch, eqlayers as eq
@@ -81,7 +85,7 @@ def equivariance_report(
         >>> eq.equivariance_report(model).first_broken
         '1'
     """
-    whole = plan_trial(model, in_rep, out_rep, inputs, grid, axes)
+    whole = plan_trial(model, in_rep, out_rep, inputs, grid, axes, translate, permute)
     calls, scene = _record_calls(model, whole.arguments), whole.scene
     # How each tensor transforms, by its identity: as its producer says or, failing that, its consumer.
     known: dict[int, Signal] = {}
@@ -101,7 +105,7 @@ def equivariance_report(
             trial = Trial(call.copies, ins, outs, output.placement, scene)
         error, is_broken, parts = math.nan, False, tuple[str, ...]()
         if trial.ins and trial.ins[0].rep is not None and trial.outs[0] is not None:
-            error, default, _, parts = measure(call.module, trial, **call.keywords)
+            error, default, _, parts, _ = measure(call.module, trial, **call.keywords)
             is_broken = error > (default if tolerance is None else tolerance)
         rows.append(Row(call.name, type(call.module).__name__, None if math.isnan(error) else error, is_broken, parts))
     return EquivarianceReport(rows)
@@ -143,6 +147,8 @@ def _record_calls(model: nn.Module, arguments: Sequence[Any]) -> list[_Call]:
 
     def before(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         bound = inspect.signature(module.forward).bind(*args, **kwargs)
+        if getattr(module, "optional_reps", ()):  # So that each argument is at the position of its representation.
+            bound.apply_defaults()
         started.append((bound.args, tuple(map(fresh, bound.args)), bound.kwargs))
 
     def after(name: str, module: nn.Module, args: Any, output: Any) -> None:
@@ -163,4 +169,6 @@ def _record_calls(model: nn.Module, arguments: Sequence[Any]) -> list[_Call]:
             handle.remove()
     # The pointwise function inside one of our activations sees pieces of fields, and is judged with its owner.
     inner = {getattr(call.module, "activation", None) for call in calls if _declares(call)}
+    # So is a graph convolution's radial network, which sees lengths alone.
+    inner |= {part for own in model.modules() if isinstance(own, EquivGraphConv) for part in own.radial.modules()}
     return [call for call in calls if call.module not in inner or _declares(call)]

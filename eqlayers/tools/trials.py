@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ..nn.graph_convolution import EquivGraphConv
 from ..nn.module import EquivModule
 from ..nn.normalizer import EquivNormalizer
 from ..nn.patches import EquivGridPositions, EquivPatchEmbedding
@@ -14,10 +15,12 @@ from ..nn.positions import EquivPositionalEmbedding
 from ..plans.placement import ROWS, Placement
 from ..symmetry import Representation, RepresentationLike
 from ..symmetry.grids import Grid
+from ..symmetry.matrices import fixed_random
 from .declarations import Known, Reps, Scene, as_known, declared, declared_arguments, declared_placement, modules_of
+from .points import Change, Positions, permutation, translation
 from .signals import Signal
 
-_SAMPLES, _IMAGES = 16, 2
+_SAMPLES, _IMAGES, _EDGES = 16, 2, 64
 _SIDES = {1: range(16, 130), 2: range(16, 66), 3: range(8, 34)}
 """The sizes that are tried in turn for a grid of so many axes, until the model takes one."""
 
@@ -36,10 +39,19 @@ class Trial(NamedTuple):
     outs: Known
     out_placement: Placement | None
     scene: Scene
+    changes: Sequence[Change] = ()
+    """To test beside the group."""
 
 
 def plan_trial(
-    module: Any, in_rep: Reps, out_rep: Reps, inputs: Any, grid: RepresentationLike | None, axes: str
+    module: Any,
+    in_rep: Reps,
+    out_rep: Reps,
+    inputs: Any,
+    grid: RepresentationLike | None,
+    axes: str,
+    translate: Positions,
+    permute: bool,
 ) -> Trial:
     """From the arguments of `equivariance_error`."""
     own_in, own_out = declared(module)
@@ -63,7 +75,9 @@ def plan_trial(
     if inputs is None:
         inputs = _random_inputs(module, ins, said or _first_placement(module, action), scene)
     signals = [scene.locate(x, rep, said) for x, rep in zip(inputs, (*ins, *[None] * len(inputs)))]
-    return Trial(tuple(inputs), signals, outs, declared_placement(module, 1), scene)
+    changes = [] if translate is False else [translation(inputs, signals, translate)]
+    changes += [permutation(inputs, signals)] if permute else []
+    return Trial(tuple(inputs), signals, outs, declared_placement(module, 1), scene, changes)
 
 
 def _base_space(rep: Representation | None, x: Any) -> Representation | None:
@@ -91,7 +105,7 @@ def _first_placement(module: Any, grid: Grid | None) -> Placement:
 
 
 def _random_inputs(module: Any, reps: Known, placement: Placement, scene: Scene) -> tuple[Tensor, ...]:
-    if None in reps:
+    if None in reps and not isinstance(module, EquivGraphConv):
         raise ValueError("An input that has no representation cannot be made up. Pass all of them as `inputs`.")
     modules = modules_of(module)
     # A normalizer's statistics are wider than its features.
@@ -104,6 +118,10 @@ def _random_inputs(module: Any, reps: Known, placement: Placement, scene: Scene)
         shapes = [(*before, rep.size, *after) for rep in reps if rep]
         return tuple(torch.randn(shape, generator=random, device="cpu").to(like) for shape in shapes)
 
+    if isinstance(module, EquivGraphConv) and None in reps:
+        x, vectors = drawn([_SAMPLES], [])[0], drawn([_EDGES], [])[1]
+        edge_index = torch.from_numpy(fixed_random().randint(_SAMPLES, size=(2, _EDGES)))
+        return x, edge_index.to(x.device), vectors * (module.cutoff / 3)
     if placement.patches is not None:
         return drawn([_IMAGES, next(m.tokens for m in modules if isinstance(m, EquivGridPositions))], [])
     if placement.axis == -1:

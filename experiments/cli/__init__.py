@@ -24,7 +24,9 @@ from ..errors import InputError, UnfinishedRunWarning
 from ..files import make_folder, print_bytes, print_text, write_whole
 
 _OVERRIDE = re.compile(r"~|\+{0,2}[\w.@][\w./@-]*=")
-_PATH_OVERRIDE = re.compile(r"(task\.spec|task\.file|task\.test_file|hydra\.run\.dir|hydra\.sweep\.dir)=(?!null$)([^'\",][^,]*)")
+_PATH_OVERRIDE = re.compile(
+    r"(task\.spec|task\.file|task\.test_file|hydra\.run\.dir|hydra\.sweep\.dir)=(?!null$)([^'\",][^,]*)"
+)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -157,9 +159,13 @@ def _parser() -> argparse.ArgumentParser:
     resume.add_argument("run", type=Path, help="the run's folder")
     resume.set_defaults(command=_resume)
 
-    predict = commands.add_parser("predict", description="Predict a run's targets for the rows of a table, images or frames of atoms.")
+    predict = commands.add_parser(
+        "predict", description="Predict a run's targets for the rows of a table, images or frames of atoms."
+    )
     predict.add_argument("run", type=Path, help="the run's folder, or its checkpoint file")
-    predict.add_argument("file", type=Path, help="a table with the input columns: .csv, .xlsx, ...; images: .npz; atoms: .xyz")
+    predict.add_argument(
+        "file", type=Path, help="a table with the input columns: .csv, .xlsx, ...; images: .npz; atoms: .xyz"
+    )
     predict.add_argument("-o", "--output", type=Path, help="a new file to write (default: standard output)")
     predict.add_argument("--decimal", help="the file's decimal mark, if its numbers leave that open")
     predict.add_argument("--encoding", help="the file's encoding (default: UTF-8)")

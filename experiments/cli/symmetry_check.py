@@ -183,7 +183,7 @@ def report(findings: list[Finding]) -> str:
     return "\n".join(lines)
 
 
-def _fit(task: Task, steps: int) -> ScaledModel:
+def _fit(task: Task, steps: int) -> Any:
     return fit(configure(*TRAINING, f"trainer.max_steps={steps}"), task=task).model
 
 

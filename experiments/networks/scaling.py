@@ -1,8 +1,7 @@
 """Standardization that commutes with the group, and the model that carries it."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import torch

@@ -137,7 +137,9 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 def load_model(run: str | os.PathLike[str]) -> Any:
     """The best model of a run, in eval mode, from the run's folder or its checkpoint file.
 
-    It is a `ScaledModel` or, for molecules, an ASE calculator. A run that diverged is refused. An unfinished one gives its best model so far, with an
+    It is a `ScaledModel` or, for molecules, an ASE calculator.
+
+    A run that diverged is refused. An unfinished one gives its best model so far, with an
     `UnfinishedRunWarning`.
 
     The `_target_`s of the run's task and model are imported and called: load only runs that you trust.

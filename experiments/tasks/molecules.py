@@ -1,6 +1,5 @@
 """Energies of molecules and crystals, and forces as their gradient."""
 
-import math
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import eqlayers as eq
+from eqlayers.symmetry.matrices import read_positive
 
 from ..errors import InputError
 from ..options import require_count
@@ -33,9 +33,7 @@ def molecules(
     from ..molecules.graphs import graph_of
 
     require_count("task.seed", seed, least=0)
-    for name, value in (("cutoff", cutoff), ("energy_weight", energy_weight)):
-        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
-            raise InputError(f"task.{name}={value}: expected a positive number.")
+    cutoff, energy_weight = read_positive(cutoff, "task.cutoff"), read_positive(energy_weight, "task.energy_weight")
     frames = cache(lambda path: read_frames(Path(str(path))))
     elements = found["elements"] if found else sorted({symbol for atoms in frames(file) for symbol in atoms.symbols})
 
@@ -62,7 +60,7 @@ def molecules(
         return Splits(*held) if test_file is None else Splits(held[0], held[1], samples(test_file))
 
     scalar = eq.groups.orthogonal(3).trivial_representation
-    description = Molecules(tuple(elements), float(cutoff), found["neighbors"], float(energy_weight))
+    description = Molecules(tuple(elements), cutoff, found["neighbors"], energy_weight)
     return Task(len(elements) * scalar, scalar, load, molecules=description, inferred={"found": found})
 
 

@@ -62,7 +62,8 @@ class Learner(LightningModule):
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         """Only as far as the parameters. The positions behind a force need no second gradient."""
-        loss.backward(*args, inputs=[own for own in self.parameters() if own.requires_grad], **kwargs)
+        kwargs.setdefault("inputs", [own for own in self.parameters() if own.requires_grad])
+        loss.backward(*args, **kwargs)
 
     def on_train_batch_end(self, *_: Any, **__: Any) -> None:
         # Lightning validates an epoch that is cut short only if it has been asked to stop.

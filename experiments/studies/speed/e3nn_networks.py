@@ -60,8 +60,9 @@ class E3nnConvolution(nn.Module):
         for shape in pairwise(widths):
             self.radial.extend([nn.Linear(*shape), nn.SiLU()])
         self.radial.append(nn.Linear(widths[-1], self.product.weight_numel, bias=False))
-        for layer in self.radial[::2]:
-            nn.init.kaiming_uniform_(layer.weight)
+        for layer in self.radial:
+            if isinstance(layer, nn.Linear):
+                nn.init.kaiming_uniform_(layer.weight)
 
     def edge_features(self, vectors: Tensor) -> EdgeFeatures:
         lengths = (vectors.norm(dim=1, keepdim=True) / self.cutoff).clamp(max=1.0)
