@@ -31,7 +31,7 @@ docs: $(VENV)/installed
 
 # Without their dependency lists, which would pull in escnn's Fortran package.
 bench: $(VENV)/installed
-	$(INSTALL) --no-deps symm-learning==0.8.1
+	$(INSTALL) --no-deps symm-learning==0.8.1 cuequivariance==0.14.0 cuequivariance-torch==0.14.0
 	$(BIN)/eqlayers study=speed $(ARGS)
 
 # Needs uv. Add ARGS=--upgrade to move to newer releases.

@@ -1,7 +1,7 @@
 _target_: eqlayers.experiments.networks.MessagePassing
 channels: 32  # copies of each degree
-max_degree: 2
+max_degree: 3
 num_layers: 3
 radial_size: 8
-radial_hidden: [32]
+radial_hidden: [16]
 storage: coefficients  # or dense

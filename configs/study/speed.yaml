@@ -2,12 +2,13 @@
 _target_: eqlayers.experiments.studies.speed.run_study
 # Also: compiled (needs a C++ compiler), scaling (ten times the size), large (for a GPU), random,
 # random_models, random_convolutions.
-suites: [headline, models, convolutions, policies, setup, widths, batches, groups, layouts, small_layers, training,
-  inference, threads]
+suites: [headline, models, convolutions, policies, molecules, irreps, setup, widths, batches, groups, layouts,
+  small_layers, training, inference, threads]
 seconds: 2.0  # of timing for each case
 device: auto  # cuda if there is one
 dtype: float32
 onednn: true  # false keeps our products on the library that nn.Linear uses
 warm_heap: false  # true makes glibc keep all freed memory, so that no rival pays for page faults
+frames: null  # for the suite molecules: a file of atoms in Å, in place of made-up ones
 random_cases: 30  # for the random suites, drawn from `seed`
 random_max_width: 1024

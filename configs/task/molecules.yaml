@@ -2,6 +2,7 @@
 defaults:
   - override /group: null
   - override /model: message_passing
+  - override /optimizer: adam_forces
 
 task:
   _target_: eqlayers.experiments.tasks.molecules
@@ -16,8 +17,5 @@ task:
   seed: 0  # of the split
 
 batch_size: 8
-optimizer:
-  lr: 0.01
-  weight_decay: 0.0
 trainer:
-  max_epochs: 100
+  max_epochs: 60

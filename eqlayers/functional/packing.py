@@ -30,6 +30,9 @@ _SLICE_ENTRIES = 2**18
 _MIN_SLICE, _MAX_SLICE = 448, 1984
 """With fewer samples, the products would be bound by reading their weights."""
 
+THIN_SLICE = 64
+"""For a function whose temporaries are far larger than its weights."""
+
 _MAX_COMPILED_SLICES = 24
 """A compiled graph holds the code of each slice, and takes that much longer to compile."""
 
@@ -92,7 +95,9 @@ def along(vector: Tensor, dim: int) -> Tensor:
     return vector if dim == USER else vector.unsqueeze(-1)
 
 
-def by_samples(function: Step, x: Tensor, sizes: tuple[int, int], widest: int | None) -> Tensor:
+def by_samples(
+    function: Step, x: Tensor, sizes: tuple[int, int], widest: int | None, least: int = _MIN_SLICE
+) -> Tensor:
     """Apply a function from `(batch, in size)` to `(batch, out size)` to `(..., in size)`.
 
     On the CPU a large batch goes through in slices. Whole, each temporary would be fresh memory, whose page
@@ -100,21 +105,22 @@ def by_samples(function: Step, x: Tensor, sizes: tuple[int, int], widest: int | 
 
     Args:
         widest: The most features per sample that the function holds, or None if it needs the whole batch.
+        least: The fewest samples in a slice.
     """
     is_matrix = isinstance(x, Tensor) and x.dim() == 2
     samples = x if is_matrix else x.reshape(-1, sizes[0])
-    length = None if widest is None else _slice_length(samples, widest)
+    length = None if widest is None else _slice_length(samples, widest, least)
     y = function(samples) if length is None else torch.cat([function(part) for part in samples.split(length)])
     return y if is_matrix else y.reshape(shape_with(x, sizes[1]))
 
 
-def _slice_length(samples: Tensor, widest: int) -> int | None:
+def _slice_length(samples: Tensor, widest: int, least: int) -> int | None:
     if not (allows_kernels(samples) and samples.is_cpu):
         return None
     batch, is_compiled = samples.shape[0], torch.compiler.is_compiling()
-    if (is_compiled and not has_static_size(batch)) or batch < 2 * _MIN_SLICE:
+    if (is_compiled and not has_static_size(batch)) or batch < 2 * least:
         return None
-    length = min(max(_SLICE_ENTRIES // widest, _MIN_SLICE) * _threads(), _MAX_SLICE)
+    length = min(max(_SLICE_ENTRIES // widest, least) * _threads(), _MAX_SLICE)
     length = (length // 64 | 1) * 64  # Rows that are a power of two apart compete for the same lines of the cache.
     is_too_many = is_compiled and batch > _MAX_COMPILED_SLICES * length
     return None if batch < 2 * length or is_too_many else length

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ..functional.constants import Device
-from ..functional.packing import by_samples, transposed
+from ..functional.matmul import linear
+from ..functional.packing import THIN_SLICE, by_samples, transposed
 from ..functional.pointwise import Activation, pointwise, sample
 from ..functional.precision import at_full_precision
 from ..functional.row_map import RowMap
@@ -127,17 +128,19 @@ class EquivFourierActivation(AlongAxis):
 
     def forward(self, input: Tensor) -> Tensor:
         self.check_input(input)
-        sizes, widest = (self.in_rep.size,) * 2, self.points * self.channels
-        return self._on_last_axis(
-            lambda x: by_samples(lambda rows: at_full_precision(self._on_samples, rows), x, sizes, widest), input
-        )
+        return self._on_last_axis(partial(at_full_precision, self._on_features), input)
 
-    def _on_samples(self, samples: Tensor) -> Tensor:
-        x = self._to_coefficients(transposed(samples)).reshape(self._size, -1)  # (coefficient, channel batch)
-        scale = 1.0 if self._grid is None else (1 + (x * x).mean(0)).sqrt()
-        values = self.activation(self._to_points.like(x) @ (x / scale))  # (point, channel batch)
-        y = (self._from_points.like(x) @ values * scale).reshape(self._size * self.channels, -1)
-        return transposed(self._to_coefficients.transposed.get()(y))
+    def _on_features(self, x: Tensor) -> Tensor:
+        coefficients = self._to_coefficients(transposed(x.reshape(-1, self.in_rep.size)))  # (size channel, batch)
+        functions = transposed(coefficients.reshape(self._size, -1))  # (channel batch, size)
+        results = by_samples(self._on_functions, functions, (self._size,) * 2, self.points, THIN_SLICE)
+        coefficients = transposed(results).reshape(self._size * self.channels, -1)
+        return transposed(self._to_coefficients.transposed.get()(coefficients)).reshape(x.shape)
+
+    def _on_functions(self, x: Tensor) -> Tensor:
+        scale = 1.0 if self._grid is None else (1 + (x * x).mean(1, keepdim=True)).sqrt()
+        values = self.activation(linear(x / scale, self._to_points.like(x), None))  # (functions, points)
+        return linear(values, self._from_points.like(x), None) * scale
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, channels={self.channels}, points={self.points}, error={self.error:.1g}"

@@ -71,7 +71,7 @@ class EquivGraphConv(EquivModule):
         max_degree: int = 2,
         neighbors: float = 10.0,
         radial_size: int = 8,
-        radial_hidden: Sequence[int] = (32,),
+        radial_hidden: Sequence[int] = (16,),
         bias: bool = True,
         space: RepresentationLike | None = None,
         storage: str = "coefficients",

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..basis import GroupHomomorphismBasis
 from ..functional.constants import Device
 from ..functional.grouping import cut
-from ..functional.packing import by_samples, transposed
+from ..functional.packing import THIN_SLICE, by_samples, transposed
 from ..functional.products import Products, side_by_side
 from ..functional.row_map import RowMap
 from ..plans.coefficients import CoefficientLayout
@@ -99,15 +99,18 @@ class EquivTensorProduct(EquivModule):
             if isinstance(weights, Tensor) and weights.shape[-1:] != (self.weight_count,):
                 raise ValueError(f"Expected weights of shape (..., {self.weight_count}), got {tuple(weights.shape)}.")
             sizes = size + self.weight_count, self.out_rep.size
-            return by_samples(self._with_weights, side_by_side(a, b, weights), sizes, max(self._widest, *sizes))
+            return by_samples(
+                self._with_weights, side_by_side(a, b, weights), sizes, max(self._widest, *sizes), THIN_SLICE
+            )
         if self.out is None:
             raise TypeError(f"With internal_weights=False, each call needs weights (..., {self.weight_count}).")
         operands = side_by_side(a, b)
         if isinstance(operands, Tensor) and is_stock(self.out):
             step = self.out.packed_step(operands, unpacks=True)
-            return by_samples(lambda x: step(self._multiply(x)), operands, (size, self.out_rep.size), self._widest)
+            sizes = size, self.out_rep.size
+            return by_samples(lambda x: step(self._multiply(x)), operands, sizes, self._widest, THIN_SLICE)
         sizes = size, self.out.in_rep.size
-        return self.out(by_samples(lambda x: transposed(self._multiply(x)), operands, sizes, self._widest))
+        return self.out(by_samples(lambda x: transposed(self._multiply(x)), operands, sizes, self._widest, THIN_SLICE))
 
     def _multiply(self, operands: Tensor) -> Tensor:
         """From `(batch, both sizes)` to the packed products."""

@@ -12,11 +12,16 @@ from ..options import require_count
 from ..tasks import Task
 
 
+def irreps(channels: int, max_degree: int) -> str:
+    """So many copies of each degree, with the parity of its harmonics."""
+    return "+".join(f"{channels}x{degree}{'eo'[degree % 2]}" for degree in range(max_degree + 1))
+
+
 class MessagePassing(nn.Module):
     """An embedding of the elements, convolutions with a gate after each, and a readout of each atom's energy.
 
-    Hidden features are `channels` copies of each degree, with the parity of its harmonics. The last convolution gives
-    scalars only. `options` go to the convolutions.
+    Hidden features are `irreps(channels, max_degree)`, and the last convolution gives scalars only.
+    `options` go to the convolutions.
     """
 
     def __init__(self, task: Task, channels: int, max_degree: int, num_layers: int, **options: Any) -> None:
@@ -27,8 +32,7 @@ class MessagePassing(nn.Module):
         require_count("model.max_degree", max_degree, least=0)
         require_count("model.num_layers", num_layers)
         elements, cutoff, neighbors, _ = task.molecules
-        scalars = f"{channels}x0e"
-        hidden = "+".join(f"{channels}x{degree}{'eo'[degree % 2]}" for degree in range(max_degree + 1))
+        scalars, hidden = irreps(channels, 0), irreps(channels, max_degree)
         reps = [scalars, *[hidden] * (num_layers - 1), scalars]
         self.embed = nn.Embedding(len(elements), channels)
         self.add_layers(reps, cutoff=cutoff, max_degree=max_degree, neighbors=neighbors, **options)

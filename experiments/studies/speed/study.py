@@ -14,10 +14,10 @@ from ...errors import InputError
 from ...runs.run import Run
 from ..results import flatten, publish
 from .layer_contests import PATHS
-from .suites import SUITES, random_convolutions, random_models, random_shapes
+from .suites import SUITES, molecules, random_convolutions, random_models, random_shapes
 from .timing import OURS, Contest, Setting, keep_heap, peak_megabytes, race
 
-_RIVALS = {"torch": "o", "escnn": "s", "symm_learning": "^", "e3nn": "D"}
+_RIVALS = {"torch": "o", "escnn": "s", "symm_learning": "^", "e3nn": "D", "cuequivariance": "v"}
 
 
 def run_study(
@@ -32,10 +32,12 @@ def run_study(
     warm_heap: bool,
     random_cases: int,
     random_max_width: int,
+    frames: str | None,
 ) -> None:
     """The options are explained in `configs/study/speed.yaml`."""
     drawn = {"random": random_shapes, "random_models": random_models, "random_convolutions": random_convolutions}
     known = SUITES | {name: partial(draw, cfg.seed, random_cases, random_max_width) for name, draw in drawn.items()}
+    known["molecules"] = partial(molecules, frames)
     if unknown := [name for name in suites if name not in known] or not suites:
         raise InputError(f"study.suites: expected some of {', '.join(known)}; got {unknown}.")
     if dtype not in ("float32", "float64", "bfloat16", "float16"):
@@ -94,7 +96,7 @@ def _summary(table: pd.DataFrame) -> pd.DataFrame:
     speedups, memory = (table.pivot(index="case", columns="rival", values=v) for v in ("speedup", "peak_mb"))
     summary = ours[["ms", "flop_bound"]].join(speedups[[name for name in _RIVALS if name in speedups]])
     summary["better path"] = speedups.reindex(columns=PATHS).min(axis=1)
-    return summary.assign(peak_mb=ours.peak_mb, torch_peak_mb=memory["torch"]).reset_index()
+    return summary.assign(peak_mb=ours.peak_mb, torch_peak_mb=memory.get("torch")).reset_index()
 
 
 def _figure(summary: pd.DataFrame, where: str) -> Figure:

@@ -9,7 +9,7 @@ from torch import nn
 
 import eqlayers as eq
 
-from . import grid_contests, model_contests, peers, policy_contests, setup_contests
+from . import grid_contests, model_contests, peers, point_contests, policy_contests, setup_contests
 from . import layer_contests as layers
 from .timing import Contest, Setting
 
@@ -120,6 +120,37 @@ def policies() -> Cases:
     for name in ("var_mean", "cov", "lstsq"):
         contest = partial(policy_contests.statistic, name=name, group="C2", width=256, samples=4096)
         yield f"{name} C2 n=256 samples=4096", contest
+
+
+def molecules(file: str | None) -> Cases:
+    """On the first frames of a file, or on made-up ones of 27 atoms."""
+    sizes = [(32, 2, 16), (128, 2, 16), (32, 3, 16), (128, 3, 8), (32, 2, 4), (32, 2, 1)]
+    for channels, degree, frames in sizes:
+        options: dict[str, Any] = {"file": file, "channels": channels, "max_degree": degree, "frames": frames}
+        shape = f"{channels} x l<={degree} frames={frames}"
+        yield f"graph convolution {shape}", partial(point_contests.convolution, order=1, **options)
+        yield f"graph convolution {shape} twice", partial(point_contests.convolution, order=2, **options)
+        yield f"force step {shape}", partial(point_contests.force_step, **options)
+    step = partial(point_contests.force_step, file=file, channels=32, max_degree=3, frames=8, threads=2)
+    yield "force step 32 x l<=3 frames=8 two threads", step
+
+
+def irreps() -> Cases:
+    for degree, batch in ((2, 512), (3, 16384), (8, 16384)):
+        yield f"harmonics l<={degree} batch={batch}", partial(point_contests.harmonics, max_degree=degree, batch=batch)
+    for a, b, batch, per_sample in (
+        (32, 1, 64, False),
+        (32, 1, 4096, False),
+        (16, 16, 256, False),
+        (16, 1, 1024, True),
+    ):
+        contest = partial(
+            point_contests.tensor_product, channels=a, other_channels=b, batch=batch, per_sample=per_sample
+        )
+        yield f"tensor product {a} x {b} batch={batch}{' per sample' * per_sample}", contest
+    for channels, batch in ((32, 64), (128, 4096)):
+        yield f"gate {channels} x l<=2 batch={batch}", partial(point_contests.gate, channels=channels, batch=batch)
+    yield "Fourier activation 8 channels batch=256", partial(point_contests.fourier, channels=8, batch=256)
 
 
 def setup() -> Cases:
@@ -254,7 +285,7 @@ def random_convolutions(seed: int, count: int, max_width: int) -> Cases:
 SUITES: dict[str, Callable[[], Cases]] = {
     suite.__name__: suite
     for suite in (
-        *(headline, models, convolutions, policies, setup, widths, batches, groups, layouts, small_layers),
+        *(headline, models, convolutions, policies, irreps, setup, widths, batches, groups, layouts, small_layers),
         *(training, inference, threads, compiled, scaling, large),
     )
 }
