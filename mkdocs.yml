@@ -11,6 +11,8 @@ nav:
   - attention.md
   - convolutions.md
   - robots.md
+  - points.md
+  - molecules.md
   - checking.md
   - experiments.md
   - own-data.md
@@ -19,6 +21,7 @@ nav:
   - saving.md
   - performance.md
   - migrating.md
+  - e3nn.md
   - api.md
   - contributing.md
 validation: {anchors: warn, omitted_files: warn}

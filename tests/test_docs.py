@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
-from zoo import escnn
+from zoo import e3nn, escnn
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -20,6 +20,7 @@ MODULES = [
     if ">>> " in path.read_text("utf-8")
 ]
 PAGES.remove(ROOT / "docs" / "robots.md")  # It needs a robot: see `tests/robots/test_recipes.py`.
+PAGES.remove(ROOT / "docs" / "molecules.md")  # It needs a run: see `tests/experiments/test_molecules.py`.
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -30,6 +31,8 @@ def test_page(page, tmp_path, monkeypatch):
     code = "\n".join(BLOCK.findall(page.read_text("utf-8")))
     if "import escnn" in code:
         escnn()
+    if "from e3nn" in code:
+        e3nn()
     exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
 
 

@@ -104,6 +104,14 @@ def test_dynamics_conserve_energy(trained):
     assert np.ptp(totals) < 0.01 * np.ptp(kinetic)
 
 
+def test_the_example_of_the_manual_runs(trained):
+    page = (Path(__file__).parents[2] / "docs/molecules.md").read_text("utf-8")
+    code = page.split("```python")[1].split("```")[0]
+    scope = {}
+    exec(code.replace("TEST.xyz", f"{trained}/test.xyz").replace("outputs/DATE/TIME", f"{trained}/run"), scope)
+    assert scope["atoms"].get_kinetic_energy() > 0
+
+
 def test_predictions_are_written_beside_what_was_given(trained):
     main(["predict", str(trained / "run"), str(trained / "test.xyz"), "-o", "first.xyz"])
     main(["predict", str(trained / "run"), "first.xyz", "-o", "second.xyz"])

@@ -9,7 +9,14 @@ import torch
 
 import eqlayers as eq
 from eqlayers.experiments.cli import main
-from eqlayers.experiments.studies.speed import grid_contests, model_contests, policy_contests, prices, setup_contests
+from eqlayers.experiments.studies.speed import (
+    grid_contests,
+    model_contests,
+    point_contests,
+    policy_contests,
+    prices,
+    setup_contests,
+)
 from eqlayers.experiments.studies.speed import layer_contests as layers
 from eqlayers.experiments.studies.speed.suites import SUITES
 from eqlayers.experiments.studies.speed.timing import OURS, Setting, peak_megabytes
@@ -59,6 +66,30 @@ def test_every_kind_of_contest_runs():
             job()
     assert contests[0].flop_bound == pytest.approx(64 / 12)
     assert all(list(suite()) for suite in SUITES.values())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_every_contest_of_points_runs_beside_its_peer():
+    contests = [
+        point_contests.convolution(CPU, None, 2, 1, 1, order=2),
+        point_contests.force_step(CPU, None, 2, 1, 1),
+        point_contests.harmonics(CPU, 2, 4),
+        *(point_contests.tensor_product(CPU, 1, 1, 4, per_sample) for per_sample in (False, True)),
+        point_contests.gate(CPU, 2, 4),
+        point_contests.fourier(CPU, 1, 2),
+    ]
+    for contest in contests:
+        assert OURS in contest.jobs
+        for job in contest.jobs.values():
+            job()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_rival_force_field_has_the_same_design():
+    pytest.importorskip("e3nn")
+    task, _ = point_contests._molecules(None, 1)
+    ours, theirs = (kind(task, 16, 2, 3) for kind in (point_contests.MessagePassing, point_contests.E3nnNetwork))
+    assert len({sum(parameter.numel() for parameter in network.parameters()) for network in (ours, theirs)}) == 1
 
 
 def test_a_wrong_layer_is_not_timed():
