@@ -17,6 +17,7 @@ nav:
   - experiments.md
   - own-data.md
   - studies.md
+  - monitoring.md
   - accuracy.md
   - saving.md
   - performance.md

@@ -80,6 +80,8 @@ def gradients_in_demand(ctx: Any, count: int) -> list[bool]:
 
 
 def _will_run(node: Any) -> bool:
+    if hasattr(node, "variable") and not torch.is_grad_enabled():  # A weight, in a last pass. Asking may raise, slowly.
+        return True
     try:
         return getattr(torch._C, "_will_engine_execute_node", _yes)(node)
     except RuntimeError:  # torch does not answer for a leaf whose gradient `autograd.grad` returns.

@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from zoo import MODULES
 
 import eqlayers as eq
 from eqlayers.experiments.cli import main
 from eqlayers.experiments.studies.speed import (
+    every_layer,
     grid_contests,
     model_contests,
     point_contests,
@@ -90,6 +92,29 @@ def test_the_rival_force_field_has_the_same_design():
     task, _ = point_contests._molecules(None, 1)
     ours, theirs = (kind(task, 16, 2, 3) for kind in (point_contests.MessagePassing, point_contests.E3nnNetwork))
     assert len({sum(parameter.numel() for parameter in network.parameters()) for network in (ours, theirs)}) == 1
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_every_public_layer_is_timed_in_every_way():
+    timed = {*every_layer.ON_FIELDS, *every_layer.ON_IRREPS}
+    elsewhere = {"EquivNormal", "InvariantParameter", "EquivRestriction"}  # The last does nothing.
+    assert timed | elsewhere == {case.partition(":")[0] for case in MODULES}
+    for number, name in enumerate(sorted(timed)):
+        way = every_layer.WAYS[("Small", "Mixed fields", "Frozen, small")[number % 3]]
+        for job in every_layer.contest(CPU, name, way, 18, 4).jobs.values():
+            job()
+
+
+def test_the_study_replaces_the_tables_of_a_page(tmp_path):
+    page = tmp_path / "page.md"
+    kept = "Text.\n<!-- suite: models -->\nold\n<!-- end -->\n"
+    page.write_text(f"{kept}<!-- suite: random -->\nstale\n<!-- end -->\nMore.\n")
+    options = "study.suites=[random] study.random_cases=1 study.random_max_width=32 study.seconds=0 study.device=cpu"
+    main(["study=speed", *options.split(), "logger=none", f"study.page={page}", f"hydra.run.dir={tmp_path}/run"])
+    text, (row,) = page.read_text(), pd.read_csv(tmp_path / "run/speedups.csv").itertuples()
+    assert text.startswith(kept) and text.endswith("<!-- end -->\nMore.\n") and "stale" not in text
+    (cells,) = (line.split(" | ") for line in text.splitlines() if row.case in line)
+    assert [float(cell) for cell in cells[1:3]] == pytest.approx([row.ms, row.torch], rel=0.06)
 
 
 def test_a_wrong_layer_is_not_timed():

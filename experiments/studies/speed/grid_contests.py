@@ -65,7 +65,7 @@ def convolution(
     if layout == "regular" and mode in ("train", "eval") and peers.has("escnn"):
         rivals["escnn"] = peers.escnn_convolution(group, layer.in_channels, layer.out_channels, kernel_size)
     targets = dict.fromkeys((DENSE, MIRRORS), 1 / 1.15) | ({"torch": target, "escnn": target} if target else {})
-    return Contest(_jobs(setting, rivals, x, mode), flop_bound(layer), targets, threads)
+    return Contest(_jobs(setting, rivals, x, mode), flop_bound(layer), targets, threads, is_like_for_like=True)
 
 
 def construction(setting: Setting, group: str, width: int, kernel_size: int) -> Contest:
@@ -78,14 +78,15 @@ def construction(setting: Setting, group: str, width: int, kernel_size: int) -> 
     jobs: dict[str, Job] = {OURS: ours, "torch": partial(nn.Conv2d, width, width, kernel_size)}
     if peers.has("escnn"):
         jobs["escnn"] = partial(peers.escnn_convolution, group, width, width, kernel_size)
-    return Contest(jobs, targets={"escnn": 10})
+    return Contest(jobs, targets={"escnn": 10}, is_like_for_like=True)
 
 
 def batch_norm(setting: Setting, width: int, size: int, batch: int, layout: str, mode: str = "train") -> Contest:
     rep = representation("D4", width, layout)
     x, layer = setting.randn(batch, rep.size, size, size), setting.place(eq.EquivBatchNorm2d(rep))
     rivals: dict[str, peers.Rival] = {OURS: (checked(layer, x), None), "torch": (nn.BatchNorm2d(rep.size), None)}
-    return Contest(_jobs(setting, rivals, x, mode), targets=against_torch(1 / 1.3 if layout == "regular" else None))
+    targets = against_torch(1 / 1.3 if layout == "regular" else None)
+    return Contest(_jobs(setting, rivals, x, mode), targets=targets, is_like_for_like=True)
 
 
 def cnn(
@@ -104,7 +105,7 @@ def cnn(
         parts = layers.R2Conv, layers.InnerBatchNorm, layers.PointwiseMaxPool, partial(layers.ReLU, inplace=True)
         theirs = _stack(kinds, *parts)
         rivals["escnn"] = theirs, lambda x: theirs(kinds[0](x)).tensor
-    return Contest(_jobs(setting, rivals, x, mode), threads=threads)
+    return Contest(_jobs(setting, rivals, x, mode), threads=threads, is_like_for_like=True)
 
 
 def _stack(kinds: Sequence[Any], convolution: Callable, norm: Callable, pool: Callable, relu: Callable) -> nn.Module:

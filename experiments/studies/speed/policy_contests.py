@@ -41,7 +41,7 @@ def recurrent(
     x = setting.randn(steps, batch, in_rep.size)
     rivals = {OURS: _checked(setting, kind(in_rep, hidden), x), "torch": setting.place(kind.counterpart(48, width))}
     jobs = {name: training_step(layer, x, partial(_outputs, layer)) for name, layer in rivals.items()}
-    return Contest(jobs, targets=against_torch(target))
+    return Contest(jobs, targets=against_torch(target), is_like_for_like=kind is eq.EquivLSTM)
 
 
 def _outputs(layer: nn.Module, x: Tensor) -> Tensor:
@@ -118,7 +118,8 @@ def time_convolution(setting: Setting, group: str, width: int, batch: int, steps
     rivals = {OURS: _checked(setting, eq.EquivConv1d(rep, rep, 3, padding=1), x)}
     rivals["torch"] = setting.place(nn.Conv1d(width, width, 3, padding=1))
     rivals |= {_PEER: _peer(setting, "eConv1d", *theirs * 2, 3, padding=1)} if theirs else {}
-    return Contest({name: training_step(layer, x) for name, layer in rivals.items()}, targets=_TARGETS)
+    jobs = {name: training_step(layer, x) for name, layer in rivals.items()}
+    return Contest(jobs, targets=_TARGETS, is_like_for_like=True)
 
 
 def statistic(setting: Setting, name: str, group: str, width: int, samples: int) -> Contest:

@@ -1,7 +1,8 @@
-"""Contests around the layers: import, construction, the basis on its own, and a whole epoch."""
+"""Contests around the layers: import, construction, the basis on its own, and whole trainings."""
 
 import subprocess
 import sys
+from collections.abc import Mapping
 from functools import partial
 
 import lightning
@@ -11,6 +12,8 @@ from torch.utils.data import DataLoader
 
 import eqlayers as eq
 
+from ...options import configure
+from ...training import fit
 from . import peers
 from .layer_contests import checked, fields, flop_bound, plain_mlp, representation
 from .timing import OURS, Contest, Job, Setting
@@ -26,9 +29,8 @@ def importing(setting: Setting) -> Contest:
         "e3nn": "e3nn.o3",
     }
     run = partial(subprocess.run, check=True, capture_output=True)
-    return Contest(
-        {name: partial(run, [sys.executable, "-c", f"import {m}"]) for name, m in modules.items() if peers.has(name)}
-    )
+    lines = {name: [sys.executable, "-c", f"import {module}"] for name, module in modules.items() if peers.has(name)}
+    return Contest({name: partial(run, line) for name, line in lines.items()}, is_like_for_like=True)
 
 
 def construction(setting: Setting, group: str, width: int) -> Contest:
@@ -85,10 +87,18 @@ def epoch(setting: Setting, width: int, steps: int) -> Contest:
     batches = list(setting.randn(steps, 256, rep.size))
     model = checked(setting.place(eq.EquivMLP(rep, rep, [width] * 3)), batches[0])
 
-    def fit(network: nn.Module) -> None:
+    def train(network: nn.Module) -> None:
         trainer = lightning.Trainer(accelerator=setting.device.type, devices=1, max_epochs=1, barebones=True)
         trainer.fit(_Regression(network), DataLoader(batches, batch_size=None))  # type: ignore[arg-type]
 
     return Contest(
-        {OURS: partial(fit, model), "torch": partial(fit, setting.place(plain_mlp(model)))}, flop_bound(model)
+        {OURS: partial(train, model), "torch": partial(train, setting.place(plain_mlp(model)))}, flop_bound(model)
     )
+
+
+def command(setting: Setting, shared: str, rivals: Mapping[str, str], is_like_for_like: bool = False) -> Contest:
+    """What `eqlayers OVERRIDES` does between its start and its files: load, build, train one epoch, and test."""
+    where = f"trainer.accelerator={setting.device.type} trainer.max_epochs=1 {shared}"
+    configs = {name: configure(*where.split(), *own.split()) for name, own in rivals.items()}
+    jobs: dict[str, Job] = {name: partial(fit, config) for name, config in configs.items()}
+    return Contest(jobs, is_like_for_like=is_like_for_like)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,12 @@ from omegaconf import DictConfig
 from ...errors import InputError
 from ...runs.run import Run
 from ..results import flatten, publish
-from .layer_contests import PATHS
+from ..variants import require_list
+from .every_layer import WAYS, every_layer
+from .layer_contests import EAGER, PATHS
+from .page import RIVALS, check_page, write_tables
 from .suites import SUITES, molecules, random_convolutions, random_models, random_shapes
-from .timing import OURS, Contest, Setting, keep_heap, peak_megabytes, race
-
-_RIVALS = {"torch": "o", "escnn": "s", "symm_learning": "^", "e3nn": "D", "cuequivariance": "v"}
+from .timing import ON_MKL, OURS, Contest, Setting, keep_heap, on_mkl, peak_megabytes, race
 
 
 def run_study(
@@ -33,11 +35,18 @@ def run_study(
     random_cases: int,
     random_max_width: int,
     frames: str | None,
+    ways: list[str] | None,
+    page: str | None,
 ) -> None:
     """The options are explained in `configs/study/speed.yaml`."""
     drawn = {"random": random_shapes, "random_models": random_models, "random_convolutions": random_convolutions}
     known = SUITES | {name: partial(draw, cfg.seed, random_cases, random_max_width) for name, draw in drawn.items()}
     known["molecules"] = partial(molecules, frames)
+    known["every_layer"] = partial(every_layer, cfg.seed, list(WAYS) if ways is None else ways)
+    if ways is not None:
+        require_list("ways", ways, WAYS)
+    if page is not None:
+        check_page(Path(page))
     if unknown := [name for name in suites if name not in known] or not suites:
         raise InputError(f"study.suites: expected some of {', '.join(known)}; got {unknown}.")
     if dtype not in ("float32", "float64", "bfloat16", "float16"):
@@ -64,6 +73,8 @@ def run_study(
         torch.backends.mkldnn.enabled = before[1]
     table = pd.DataFrame(rows).drop_duplicates(["case", "rival"])
     summary = _summary(table)
+    if page is not None:
+        write_tables(Path(page), summary)
     missed = table.loc[table.speedup < table.target, ["case", "rival", "speedup", "target"]]
     publish(
         run,
@@ -76,33 +87,42 @@ def run_study(
 
 def _hold(contest: Contest, setting: Setting, seconds: float) -> list[dict[str, object]]:
     torch.set_num_threads(contest.threads)
-    times = race(contest.jobs, setting, seconds)
+    jobs = dict(contest.jobs)
+    if not contest.is_like_for_like and EAGER not in jobs and setting.device.type == "cpu":
+        jobs[ON_MKL] = on_mkl(jobs[OURS])
+    times = race(jobs, setting, seconds)
     return [
         {
             "rival": name,
             "ms": times[name],
             "speedup": times[name] / times[OURS],
             "target": contest.targets.get(name, np.nan),
-            "peak_mb": peak_megabytes(job, setting),
+            "like_for_like": times[name] / times.get(OURS if contest.is_like_for_like else ON_MKL, np.nan),
+            "peak_mb": peak_megabytes(job, setting) if name == OURS or name in RIVALS else np.nan,
             "flop_bound": contest.flop_bound,
         }
-        for name, job in contest.jobs.items()
+        for name, job in jobs.items()
     ]
 
 
 def _summary(table: pd.DataFrame) -> pd.DataFrame:
-    """One row per case: our time and memory, and how many times as long each rival takes."""
-    ours = table[table.rival == OURS].set_index("case")
-    speedups, memory = (table.pivot(index="case", columns="rival", values=v) for v in ("speedup", "peak_mb"))
-    summary = ours[["ms", "flop_bound"]].join(speedups[[name for name in _RIVALS if name in speedups]])
+    """One row per case: our time, and how many times as long each rival takes.
+
+    `like_for_like` and `memory` are the ratios for the fastest rival.
+    """
+    ours, rivals = table[table.rival == OURS].set_index("case"), table[table.rival.isin(RIVALS)]
+    fastest = rivals.sort_values("ms").groupby("case").head(1).set_index("case")
+    speedups = table.pivot(index="case", columns="rival", values="speedup")
+    summary = ours[["suite", "ms", "flop_bound"]].join(speedups[[name for name in RIVALS if name in speedups]])
     summary["better path"] = speedups.reindex(columns=PATHS).min(axis=1)
-    return summary.assign(peak_mb=ours.peak_mb, torch_peak_mb=memory.get("torch")).reset_index()
+    memory = fastest.peak_mb / ours.peak_mb.where(ours.peak_mb > 0)
+    return summary.assign(like_for_like=fastest.like_for_like, peak_mb=ours.peak_mb, memory=memory).reset_index()
 
 
 def _figure(summary: pd.DataFrame, where: str) -> Figure:
     figure = Figure(figsize=(9, 1.6 + 0.26 * len(summary)), layout="constrained")
     axes, rows = figure.subplots(), np.arange(len(summary))
-    for name, marker in _RIVALS.items():
+    for name, marker in zip(RIVALS, "os^Dv"):
         if name in summary:
             axes.scatter(summary[name], rows, marker=marker, label=name.replace("_", "-"), zorder=3)
     axes.scatter(summary.flop_bound, rows, marker="|", s=140, color="black", label="FLOP bound against torch")

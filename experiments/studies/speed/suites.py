@@ -11,7 +11,7 @@ import eqlayers as eq
 
 from . import grid_contests, model_contests, peers, point_contests, policy_contests, setup_contests
 from . import layer_contests as layers
-from .timing import Contest, Setting
+from .timing import OURS, Contest, Setting
 
 Cases = Iterator[tuple[str, Callable[[Setting], Contest]]]
 
@@ -124,7 +124,7 @@ def policies() -> Cases:
 
 def molecules(file: str | None) -> Cases:
     """On the first frames of a file, or on made-up ones of 27 atoms."""
-    sizes = [(32, 2, 16), (128, 2, 16), (32, 3, 16), (128, 3, 8), (32, 2, 4), (32, 2, 1)]
+    sizes = [(32, 2, 16), (128, 2, 8), (32, 3, 8), (128, 3, 4), (32, 2, 4), (32, 2, 1)]
     for channels, degree, frames in sizes:
         options: dict[str, Any] = {"file": file, "channels": channels, "max_degree": degree, "frames": frames}
         shape = f"{channels} x l<={degree} frames={frames}"
@@ -158,6 +158,13 @@ def setup() -> Cases:
     yield "construction D4 n=1024", partial(setup_contests.construction, group="D4", width=1024)
     for direction in ("synthesis", "projection"):
         yield f"{direction} D4 n=1024", partial(setup_contests.basis_map, group="D4", width=1024, direction=direction)
+
+
+def command() -> Cases:
+    for task, ours, plain in (("inertia", "mlp", "plain_mlp"), ("images", "cnn", "plain_cnn")):
+        rivals = {OURS: f"model={ours}", "torch": f"model={plain} augment=true"}
+        contest = partial(setup_contests.command, shared=f"task={task}", rivals=rivals, is_like_for_like=ours == "cnn")
+        yield f"task={task}, one epoch", contest
 
 
 def widths() -> Cases:
@@ -285,7 +292,20 @@ def random_convolutions(seed: int, count: int, max_width: int) -> Cases:
 SUITES: dict[str, Callable[[], Cases]] = {
     suite.__name__: suite
     for suite in (
-        *(headline, models, convolutions, policies, irreps, setup, widths, batches, groups, layouts, small_layers),
+        *(
+            headline,
+            models,
+            command,
+            convolutions,
+            policies,
+            irreps,
+            setup,
+            widths,
+            batches,
+            groups,
+            layouts,
+            small_layers,
+        ),
         *(training, inference, threads, compiled, scaling, large),
     )
 }

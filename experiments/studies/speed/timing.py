@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ..timer import Job, rounds_of_turns
 
-OURS = "eqlayers"
+OURS, ON_MKL = "eqlayers", "eqlayers on MKL"
 
 _TURNS, _MIN_ROUNDS, _MAX_CALLS = 16, 3, 200
 
@@ -30,6 +30,8 @@ class Contest:
     targets: Mapping[str, float] = field(default_factory=dict)
     """The speed-up that we aim for over a rival."""
     threads: int = 1
+    is_like_for_like: bool = False
+    """Whether both sides use one matrix library as they are. If not, ours is also timed on the rival's, MKL."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,19 @@ def training_step(module: nn.Module, x: Tensor, call: Callable[[Tensor], Tensor]
 def inference(module: nn.Module, x: Tensor, call: Callable[[Tensor], Tensor] | None = None) -> Job:
     module.eval()
     return torch.no_grad()(lambda: (module if call is None else call)(x))
+
+
+def on_mkl(job: Job) -> Job:
+    """The job with oneDNN off."""
+
+    def run() -> None:
+        before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
+        try:
+            job()
+        finally:
+            torch.backends.mkldnn.enabled = before
+
+    return run
 
 
 def keep_heap() -> None:
