@@ -33,7 +33,7 @@ def _table(rows: pd.DataFrame) -> str:
     rivals = [name for name in RIVALS if name in rows and rows[name].notna().any()]
     if (rows.suite == "every_layer").all():
         layers, ways = zip(*(case.split(": ") for case in rows.case))
-        ratios = pd.Series(rows[rivals].min(axis=1).to_numpy(), [layers, ways]).unstack()
+        ratios = pd.Series(rows[rivals].min(axis=1).to_numpy(), pd.MultiIndex.from_arrays([layers, ways])).unstack()
         ratios = ratios.loc[list(dict.fromkeys(layers)), [way for way in WAYS if way in ways]]
         return _markdown(["Layer", *ratios], ([f"`{name}`", *map(_figure, row)] for name, row in ratios.iterrows()))
     columns = {"ms": "Our ms", **{name: name.replace("_", "-") for name in rivals}}
