@@ -92,7 +92,17 @@ class EquivBatchNorm1d(Norm):
 
     def forward(self, input: Tensor) -> Tensor:
         self.check_input(input)
+        if isinstance(input, torch.fx.Proxy) and not self.needs_whole_batch and (self._axis == 1 or self._axis < -1):
+            return self._frozen(input)
         return unviewed(self._as_view(input))  # An activation often follows in place.
+
+    def _frozen(self, x: Tensor) -> Tensor:
+        """torch's fused kernel, with each field's numbers repeated for its channels."""
+        batched = x if self._axis == 1 else x.unsqueeze(0).flatten(0, self._axis - 1)
+        statistics = self._invariants.expand(self.running_mean), self._fields.expand(self.running_var)
+        weight = None if self.weight is None else self._fields.expand(self.weight)
+        bias = None if self.bias is None else self._invariants.expand(self.bias)
+        return F.batch_norm(batched, *statistics, weight, bias, eps=self.eps).view_as(x)
 
     def _as_view(self, input: Tensor) -> Tensor:
         if self._axis == -1 or isinstance(input, torch.fx.Proxy) or not input.is_contiguous():
