@@ -43,7 +43,7 @@ class IsotypicTensorCache(NamedTuple):
 
 
 class Paths(NamedTuple):
-    """The two ways to apply coefficients, for one scale."""
+    """The two paths that apply coefficients, for one scale."""
 
     block_product: Lazy[BlockProduct]
     synthesis: Lazy[Synthesis]

@@ -1,5 +1,6 @@
 """Directions and their harmonics, as polynomials, with the batch last."""
 
+import operator
 from collections.abc import Sequence
 from functools import partial
 
@@ -48,6 +49,7 @@ def spherical_harmonics(max_degree: int, vectors: Tensor) -> Tensor:
         >>> eq.spherical_harmonics(1, torch.tensor([0.0, 0.0, 2.0]))
         tensor([1.0000, 0.0000, 0.0000, 1.7321])
     """
+    max_degree = operator.index(read_degree(max_degree, "max_degree"))  # A number, also to the compiler.
     if not isinstance(vectors, torch.fx.Proxy):
         if not isinstance(vectors, Tensor) or vectors.shape[-1:] != (3,):
             got = f"shape {tuple(vectors.shape)}" if isinstance(vectors, Tensor) else type(vectors).__name__
@@ -65,5 +67,4 @@ def _of_vectors(max_degree: int, vectors: Tensor) -> Tensor:
 
 @constant_when_compiled
 def _tables(max_degree: int) -> tuple[Tensor, ...]:
-    degrees = range(1, read_degree(max_degree, "max_degree") + 1)
-    return tuple(torch.from_numpy(raising(3, degree)) for degree in degrees)
+    return tuple(torch.from_numpy(raising(3, degree)) for degree in range(1, max_degree + 1))

@@ -92,7 +92,11 @@ class MessageKernel(ByHand):
             return super().second_gradients(of_result, inputs, cotangents, needs)
         return self._run(inputs, of_result, cotangents, _Needs(*needs))
 
-    def _run(self, inputs: Any, of_result: Any, cotangents: Any, needs: _Needs) -> list[Any]:
+    def _run(self, *arguments: Any) -> list[Any]:
+        with torch.autocast("cpu", enabled=False):  # The operands are cast already, whatever a backward pass is under.
+            return self._by_tables(*arguments)
+
+    def _by_tables(self, inputs: Any, of_result: Any, cotangents: Any, needs: _Needs) -> list[Any]:
         """The result and the four gradients, where they are needed."""
         x, harmonics, radial, mixing = inputs
         result = x.new_zeros(len(x), sum(self._sum_sizes)) if needs.result else None

@@ -27,7 +27,7 @@ from ..nn.normalization import EquivLayerNorm, EquivRMSNorm
 from ..plans.catalogue import Catalogue
 from ..plans.gains import FOR_UNIT_INPUT
 from ..plans.hidden import HiddenLayer
-from ..plans.sizes import Sizes, choose_sizes
+from ..plans.sizes import InitialSizes, choose_sizes
 from ..symmetry import Representation, RepresentationLike
 from ..symmetry.e3nn_adapter import is_e3nn
 from .calibration import calibrate
@@ -180,10 +180,10 @@ class EquivMLP(WithHiddenLayers):
         parts.append(linear(previous, self.out_rep, gains[-1]))
         return {f"layers.{number}": part for number, part in enumerate(parts)}
 
-    def _choose_sizes(self, gated: Sequence[bool]) -> Sizes:
+    def _choose_sizes(self, gated: Sequence[bool]) -> InitialSizes:
         options = self._options
         if options.init != "auto":
-            return Sizes([], [1.0] * len(gated) + [options.out_gain], FOR_UNIT_INPUT)
+            return InitialSizes([], [1.0] * len(gated) + [options.out_gain], FOR_UNIT_INPUT)
         return choose_sizes(
             gated,
             partial(second_moment, options.activation),

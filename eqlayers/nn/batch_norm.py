@@ -9,13 +9,16 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional as F
 
-from .._torch import BatchNormBase
+from .._torch import BatchNormBase, is_eager
 from ..functional.batch_norm import BatchNormalization, sum_over_ranks
 from ..functional.constants import Device
 from ..functional.packing import Step, by_samples, unviewed
 from ..symmetry import RepresentationLike
 from .grid_checks import check_grid_input
 from .normalization import Norm
+
+_FEW_FIELDS = 4096
+"""In a whole batch. torch's kernel is slow on rows as short as a field, but up to here our calls take longer."""
 
 
 class EquivBatchNorm1d(Norm):
@@ -100,9 +103,7 @@ class EquivBatchNorm1d(Norm):
         """torch's fused kernel, with each field's numbers repeated for its channels."""
         batched = x if self._axis == 1 else x.unsqueeze(0).flatten(0, self._axis - 1)
         statistics = self._invariants.expand(self.running_mean), self._fields.expand(self.running_var)
-        weight = None if self.weight is None else self._fields.expand(self.weight)
-        bias = None if self.bias is None else self._invariants.expand(self.bias)
-        return F.batch_norm(batched, *statistics, weight, bias, eps=self.eps).view_as(x)
+        return F.batch_norm(batched, *statistics, *self._affine(), eps=self.eps).view_as(x)
 
     def _as_view(self, input: Tensor) -> Tensor:
         if self._axis == -1 or isinstance(input, torch.fx.Proxy) or not input.is_contiguous():
@@ -112,7 +113,14 @@ class EquivBatchNorm1d(Norm):
         return (self._by_torch(x) if self._suits_torch(x) else self._normalize(x)).view(input.shape)
 
     def _normalize_rows(self, x: Tensor) -> Tensor:
-        return by_samples(lambda rows: self._normalize(rows.unsqueeze(2)).squeeze(2), x, (self.in_rep.size,) * 2, None)
+        return by_samples(self._normalize_matrix, x, (self.in_rep.size,) * 2, None)
+
+    def _normalize_matrix(self, rows: Tensor) -> Tensor:
+        x = rows.unsqueeze(2)
+        is_small = is_eager(x) and x.is_cpu and x.is_contiguous() and len(x) * self._fields.dim <= _FEW_FIELDS
+        return (
+            self._by_torch(x).view(rows.shape) if is_small and self._suits_torch(x) else self._normalize(x).squeeze(2)
+        )
 
     def _suits_torch(self, x: Tensor) -> bool:
         has_samples = x.shape[0] * x.shape[2] > 1

@@ -9,7 +9,7 @@ from ..functional.constants import Device
 from ..functional.packing import by_samples, transposed
 from ..functional.products import Products, side_by_side
 from ..plans.hidden_choice import SMALL_GROUP
-from ..plans.products import ProductPlan, Slots, Term, fingerprint
+from ..plans.products import Slots, fingerprint, plan_products
 from ..symmetry import Representation, RepresentationLike, as_representation
 from ..symmetry.matrices import read_count
 from ..symmetry.products import SMALL_IRREP, Factor, Product, irrep_factors, irrep_ids, products_between
@@ -75,19 +75,14 @@ class EquivBilinear(EquivModule):
         channels = read_count(channels, "channels")
         left = Slots(symmetry, [(product.left, channels) for product in products])
         right = Slots(symmetry, [(product.right, channels) for product in products])
-        outputs = Slots(symmetry, [(field, channels) for product in products for field in product.outputs])
-        self._sizes = left.rep.size + right.rep.size, outputs.rep.size
-        results = iter(outputs.rows)
-        terms = [
-            Term(product, left_rows, left.rep.size + right_rows, [next(results) for _ in product.outputs], _GAIN)
-            for product, left_rows, right_rows in zip(products, left.rows, right.rows)
-        ]
-        self._products = Products(ProductPlan(terms, self._sizes[::-1]), self.constant)
-        self._fingerprint = fingerprint(products)
+        operands = [(left_rows, left.rep.size + right_rows) for left_rows, right_rows in zip(left.rows, right.rows)]
+        results, plan = plan_products(symmetry, products, operands, left.rep.size + right.rep.size, _GAIN)
+        self._products, self._sizes = Products(plan, self.constant), (plan.in_rows, results.size)
+        self._fingerprint = fingerprint(product.table for product in products)
         options: dict[str, Any] = {"storage": storage, "init": init, "device": device, "dtype": dtype}
         self.left = EquivLinear(self.a_rep, left.rep, bias=False, **options)
         self.right = EquivLinear(self.b_rep, right.rep, bias=False, **options)
-        self.out = EquivLinear(outputs.rep, self.out_rep, bias, allow_dead_outputs=True, **options)
+        self.out = EquivLinear(results, self.out_rep, bias, allow_dead_outputs=True, **options)
         warn_of_missing_irreps(self.out)
 
     @property
@@ -102,9 +97,6 @@ class EquivBilinear(EquivModule):
 
     def _multiply(self, operands: Tensor) -> Tensor:
         return transposed(self._products(transposed(operands))[0])
-
-    def fingerprint(self) -> list[float]:
-        return super().fingerprint() + self._fingerprint
 
 
 def _factors(rep: Representation) -> list[Factor]:

@@ -38,10 +38,15 @@ def _unshared(layout: CoefficientLayout, side: Side) -> tuple[list[DecomposedRun
     return runs, sum(run.copies * (run.field_size - layout.reached(run)) for run in runs)
 
 
+def _unreached(layout: CoefficientLayout, side: Side) -> list[DecomposedRun]:
+    """The runs of one side that share no irrep with the other."""
+    return [run for run in side.runs if not layout.reached(run)]
+
+
 def warn_of_unreached_outputs(layer: StoredMap, name: str) -> None:
     """Output fields that share no irrep with the layer's input."""
     layout = layer.basis.layout
-    if dead := [run for run in layout.out_side.runs if not layout.reached(run)]:
+    if dead := _unreached(layout, layout.out_side):
         _warn(
             f"Outputs {_coordinates(layer.out_rep, dead)} of {name} share no irrep with the input, so no equivariant "
             "linear map reaches them and they are dead. EquivMLP and EquivBilinear reach more."
@@ -50,7 +55,7 @@ def warn_of_unreached_outputs(layer: StoredMap, name: str) -> None:
 
 def warn_of_unreached_by_products(layout: CoefficientLayout, out_rep: Representation, products: str) -> None:
     """For the map from all the products that a layer forms to its output."""
-    if dead := [run for run in layout.out_side.runs if not layout.reached(run)]:
+    if dead := _unreached(layout, layout.out_side):
         _warn(
             f"Outputs {_coordinates(out_rep, dead)} of {out_rep} are dead: {products} holds none of their irreps. "
             "Leave them out of this layer, or check their parity."
@@ -59,7 +64,7 @@ def warn_of_unreached_by_products(layout: CoefficientLayout, out_rep: Representa
 
 def warn_of_ignored_condition(layer: StoredMap) -> None:
     layout = layer.basis.layout
-    if ignored := [run for run in layout.in_side.runs if not layout.reached(run)]:
+    if ignored := _unreached(layout, layout.in_side):
         _warn(
             f"Coordinates {_coordinates(layer.in_rep, ignored)} of the condition {layer.in_rep} share no irrep with "
             "the features, and are ignored. Pass the condition through an EquivMLP first."

@@ -1,6 +1,8 @@
 """A nonlinearity that mixes irreps: a pointwise one, applied to functions on the group."""
 
 import math
+import warnings
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -21,7 +23,7 @@ from ..weights import records
 from .along_axis import AlongAxis
 
 MAX_POINTS = 2**16
-_TRIALS = 64
+_TRIALS, _ROUNDING = 64, 1e-9
 _MARGIN = 2
 """The checker judges each field on its own scale, and a faint one shows up to so much more."""
 
@@ -58,7 +60,7 @@ class EquivFourierActivation(AlongAxis):
         >>> layer = eq.EquivFourierActivation(8 * (G.irrep(0) + G.irrep(1) + G.irrep(2)))
         >>> layer.channels, layer.error < 1e-3
         (8, True)
-        >>> eq.assert_equivariant(layer, tolerance=1e-3)
+        >>> eq.assert_equivariant(layer)  # It allows for the error.
     """
 
     def __init__(
@@ -76,6 +78,7 @@ class EquivFourierActivation(AlongAxis):
         self.activation = pointwise(activation, device, dtype)
         plan, symmetry = FourierPlan(self.in_rep, channels), self.in_rep.symmetry
         self.channels, self._size = plan.channels, plan.size
+        self._fingerprint = [self.channels]
         self._on_cpu = partial(sample, pointwise(activation))
         self._to_coefficients = RowMap(plan.to_coefficients, self.constant)
         tolerance = read_positive(tolerance, "tolerance")
@@ -85,6 +88,17 @@ class EquivFourierActivation(AlongAxis):
             self._sample_at(at_all_elements(symmetry, plan.columns))
         else:
             self.restore({"resolution": self._resolution_for(self._grid, tolerance)})
+        forth, back = self._to_points.master, self._from_points.master
+        if self._is_additive(lambda x: back @ self._on_cpu(forth @ x)) and not self._is_additive(self._on_cpu):
+            warnings.warn(
+                f"On {self.in_rep}, the activation {self.activation} leaves only a linear map: these functions are "
+                "odd, and its odd part is linear. Add scalars, or use 'tanh' or 'elu'.",
+                stacklevel=2,
+            )
+
+    def _is_additive(self, function: Callable[[Tensor], Tensor]) -> bool:
+        a, b = torch.from_numpy(gaussian(2, self._size, _TRIALS))
+        return bool((function(a + b) - function(a) - function(b)).norm() <= max(self.error, _ROUNDING) * a.norm())
 
     def _resolution_for(self, grid: RotationGrid, tolerance: float) -> int:
         resolution, reached = grid.least_resolution, ""

@@ -45,6 +45,7 @@ class GatedProducts(EquivModule):
         self.activation = pointwise(activation, device, dtype)
         self.activation_moment = second_moment(pointwise(activation))
         self._slots, self._sizes = (inputs, outputs), (inputs.rep.size, outputs.rep.size)
+        self._fingerprint = fingerprint(product.table for product, _ in layer.products)
         self.emphasize(emphasis)
 
     def emphasize(self, emphasis: Emphasis) -> None:
@@ -78,9 +79,6 @@ class GatedProducts(EquivModule):
         """Its two transpositions, in both passes."""
         price = PRICES[hardware]
         return 4 * price.calls + batch * sum(self._sizes) * price.features
-
-    def fingerprint(self) -> list[float]:
-        return super().fingerprint() + fingerprint([product for product, _ in self.layer.products])
 
     def architecture(self) -> records.Record:
         return {"gains": asdict(self.gains)}

@@ -18,10 +18,12 @@ from ..functional.packing import transposed
 from ..functional.precision import as_autocast_would, at_full_precision
 from ..plans.messages import MessagePlan
 from ..plans.neighbourhoods import neighbourhoods
+from ..plans.products import fingerprint
 from ..symmetry import Representation, RepresentationLike, as_representation
 from ..symmetry.harmonics import raising, read_degree
-from ..symmetry.matrices import gaussian, read_count, read_positive
+from ..symmetry.matrices import read_count, read_positive
 from ..symmetry.representation import check_same_group
+from ..weights.records import Record
 from .dead import warn_of_unreached_by_products
 from .linear import EquivLinear
 from .module import EquivModule
@@ -43,9 +45,9 @@ class EquivGraphConv(EquivModule):
     Args:
         in_rep: How the features of a node transform.
         out_rep: How its output does.
-        cutoff: The length at which an edge stops counting.
+        cutoff: The length at which an edge stops counting. A checkpoint with another is refused.
         max_degree: Of the harmonics.
-        neighbors: About how many a node has. The sum is divided by the root of this fixed number.
+        neighbors: About how many a node has. The sum is divided by its root. A checkpoint restores it.
         radial_size: The cosines of the length that the radial network takes.
         radial_hidden: The widths of its hidden layers.
         space: How a vector transforms, if not as the group's `standard_representation`.
@@ -83,9 +85,9 @@ class EquivGraphConv(EquivModule):
         self.max_degree = read_degree(max_degree, "max_degree")
         self.space = _read_space(self.in_rep, space)
         plan = MessagePlan(self.in_rep, self.space, self.max_degree, self.out_rep)
-        self._sources, self._tables = plan.sources, self.constant(plan.tables / math.sqrt(self.neighbors))
+        self._sources, self._tables = plan.sources, self.constant(plan.tables)
         self._channels = max(source.channels for source in plan.sources)
-        self._fingerprint = [float(np.vdot(plan.tables, gaussian(*plan.tables.shape)))]
+        self._fingerprint = [*fingerprint([plan.tables]), math.log(self.cutoff)]
         self._raising = [self.constant(raising(self.space.size, degree)) for degree in range(1, self.max_degree + 1)]
 
         widths = [read_count(radial_size, "radial_size"), *(read_count(own, "A radial width") for own in radial_hidden)]
@@ -130,7 +132,7 @@ class EquivGraphConv(EquivModule):
         layout = neighbourhoods(edges.receivers.numpy(), self._channels)
         slots = torch.from_numpy(layout.edges)
         harmonics, radial = self._edge_features(vectors.index_select(0, slots), self.radial_weight)
-        operands = as_autocast_would(sent, harmonics * torch.from_numpy(layout.counts), radial, self.radial_weight)
+        operands = as_autocast_would(sent, harmonics * torch.from_numpy(layout.is_counted), radial, self.radial_weight)
         in_slots = Edges(*(nodes.index_select(0, slots) for nodes in edges))
         return MessageKernel(self._sources, self._tables.like(operands[0]), in_slots, layout.shapes)(*operands)[0]
 
@@ -139,18 +141,23 @@ class EquivGraphConv(EquivModule):
         vectors = transposed(self.widened(vectors))  # (dimensions, edges)
         directions = directions_of(vectors)
         lengths = ((vectors * directions).sum(0) / self.cutoff).clamp(max=1.0)
-        harmonics = at_full_precision(self._harmonics, directions) * (1 - lengths**4) ** 3
+        envelope = (1 - lengths**4) ** 3 / math.sqrt(self.neighbors)
+        harmonics = at_full_precision(self._harmonics, directions) * envelope
         cosines = (lengths.unsqueeze(1) * self._frequencies.like(lengths)).cos()
         return harmonics.type_as(like), self.radial(cosines.type_as(like))
 
     def _harmonics(self, directions: Tensor) -> Tensor:
         return harmonics_of([table.like(directions) for table in self._raising], directions)
 
-    def fingerprint(self) -> list[float]:
-        return super().fingerprint() + self._fingerprint
+    def architecture(self) -> Record:
+        return {"neighbors": self.neighbors}
+
+    def restore(self, record: Record) -> None:
+        self.neighbors = record["neighbors"]
 
     def extra_repr(self) -> str:
-        return f"{self._symmetry_name()}, cutoff={self.cutoff}, max_degree={self.max_degree}"
+        settings = f"cutoff={self.cutoff}, max_degree={self.max_degree}, neighbors={self.neighbors:.3g}"
+        return f"{self._symmetry_name()}, {settings}"
 
 
 def _read_space(in_rep: Representation, given: RepresentationLike | None) -> Representation:

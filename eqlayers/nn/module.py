@@ -1,5 +1,6 @@
 """The base class of all layers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -46,6 +47,8 @@ class EquivModule(Checkpointed):
     """Of the input and of the output."""
     carried: Any = None
     """A function that `forward` calls and that cannot be traced. A frozen layer carries the source of its file."""
+    _fingerprint: Sequence[float] = ()
+    """Numbers beside those of the representations, on which the meaning of the parameters depends."""
     traced_arguments: int | None = None
     """If a frozen layer takes only the first arguments of `forward`, how many. It needs all of those."""
 
@@ -132,7 +135,7 @@ class EquivModule(Checkpointed):
 
     def fingerprint(self) -> list[float]:
         reps = [rep for rep in (*self.input_reps, self.out_rep) if rep is not None]
-        return [number for rep in reps for number in records.fingerprint(rep)]
+        return [number for rep in reps for number in records.fingerprint(rep)] + list(self._fingerprint)
 
     def _symmetry_name(self) -> str:
         return repr(self.in_rep) if self.in_rep == self.out_rep else f"{self.in_rep} -> {self.out_rep}"

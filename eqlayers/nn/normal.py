@@ -12,6 +12,7 @@ from ..functional.scales import Scales
 from ..functional.sparse import SparseBasis
 from ..plans.rows import per_field
 from ..symmetry import Representation, RepresentationLike
+from ..symmetry.matrices import read_positive
 from .module import EquivModule
 
 
@@ -41,8 +42,7 @@ class EquivNormal(EquivModule):
         self, rep: RepresentationLike, init_std: float = 1.0, *, device: Device = None, dtype: torch.dtype | None = None
     ) -> None:
         super().__init__(rep, rep, device, dtype)
-        if not 0 < init_std < math.inf:
-            raise ValueError(f"init_std is a positive number, got {init_std!r}.")
+        read_positive(init_std, "init_std")
         self._fields = SparseBasis.of(per_field(self.in_rep), self.constant)
         scales = Scales(self.in_rep, self.constant)
         self._sources = self.constant(scales.sources)

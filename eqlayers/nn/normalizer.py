@@ -11,6 +11,7 @@ from ..functional.constants import Device
 from ..functional.sparse import SparseBasis
 from ..plans.rows import invariant_vectors, per_field
 from ..symmetry import RepresentationLike
+from ..symmetry.matrices import read_positive
 from ..symmetry.on_tensors import widest_dtype
 from .module import EquivModule
 
@@ -53,9 +54,7 @@ class EquivNormalizer(EquivModule):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(rep, rep, device, dtype)
-        if not eps > 0:
-            raise ValueError(f"eps is a positive number, got {eps!r}.")
-        self.eps, self.synchronize = eps, synchronize
+        self.eps, self.synchronize = read_positive(eps, "eps"), synchronize
         self._fields = SparseBasis.of(per_field(self.in_rep), self.constant)
         self._invariants = SparseBasis.of(invariant_vectors(self.in_rep), self.constant)
         wide = widest_dtype(self._template)

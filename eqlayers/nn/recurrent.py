@@ -137,6 +137,13 @@ class Recurrent(EquivModule):
         if input.dim() not in (2, 3) or not input.shape[1 if self.batch_first and input.dim() == 3 else 0]:
             layout = "batch, time" if self.batch_first else "time, batch"
             raise ValueError(f"Expected ({layout}, size) or (time, size), with some steps; got {tuple(input.shape)}.")
+        for state in given or ():
+            self.check_input(state, self.hidden_rep, "a state")
+            if state.dim() != input.dim():
+                raise ValueError(
+                    f"A state has as many axes as the input, whose time axis stays even for one step; got the shapes "
+                    f"{tuple(state.shape)} and {tuple(input.shape)}."
+                )
         x, states = recurrence.time_first(input, list(given or ()), self.batch_first)
         y, states = self._path_for(x)(x, self._states(x, None if given is None else states))
         return recurrence.as_given(y, states, input.dim(), self.batch_first)
@@ -148,7 +155,8 @@ class Recurrent(EquivModule):
         if len(given) != count or any(state.shape != shape for state in given):
             raise ValueError(
                 f"{type(self).__name__} expects {count} state(s) of (layers * directions, batch, size) = {shape}, for "
-                f"{self.hidden_rep}; got {[tuple(state.shape) for state in given]}."
+                f"{self.hidden_rep}; got {[tuple(state.shape) for state in given]}. It has "
+                f"batch_first={self.batch_first}."
             )
         return list(given)
 

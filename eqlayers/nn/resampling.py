@@ -21,6 +21,9 @@ _MEANS: dict[int, Callable[..., Tensor]] = {1: F.avg_pool1d, 2: F.avg_pool2d, 3:
 _MAXIMA: dict[int, Callable[..., Tensor]] = {1: F.max_pool1d, 2: F.max_pool2d, 3: F.max_pool3d}
 _INTERPOLATIONS = {1: ("linear",), 2: ("bilinear", "bicubic"), 3: ("trilinear",)}
 
+_REACH = {"nearest": 0, "bicubic": 2}
+"""The neighbours that a mode reads on each side, if not one."""
+
 _SMALLEST_SQUARE = 1e-7
 """Added to each squared norm, in units of the image's largest, so that a window of zeros has a mean and derivatives."""
 
@@ -51,7 +54,6 @@ class _Pool(EquivModule):
         if any(2 * own > size for own, size in zip(self.padding, self.window.size)):
             raise ValueError(f"padding={padding} must be at most half of kernel_size={kernel_size}.")
         self.placements = (Placement.channels_first(action),) * 2
-        self._runs = Grouping([run.index for run in self.in_rep.runs], self.constant)
 
     def _pooled(self, functions: dict[int, Callable[..., Tensor]], x: Tensor) -> Tensor:
         return functions[self.dimensions](x, self.window.size, self.window.stride, self.padding)
@@ -69,6 +71,7 @@ class _AvgPool(_Pool):
 class _MaxPool(_Pool):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self._runs = Grouping([run.index for run in self.in_rep.runs], self.constant)
         self._shapes = [None if run.field.is_permutation else run.index.shape for run in self.in_rep.runs]
 
     def forward(self, input: Tensor) -> Tensor:
@@ -147,7 +150,8 @@ class EquivMaxPool3d(_MaxPool):
 class EquivUpsample(EquivModule):
     """`nn.Upsample` by a whole factor, on `(batch, rep.size, *grid)`. Other factors treat the ends differently.
 
-    The grid has as many axes as a position has coordinates. `grid` and `axes` are those of `EquivConv2d`.
+    The grid has as many axes as a position has coordinates. With `periodic`, its ends are neighbours.
+    `grid` and `axes` are those of `EquivConv2d`.
 
     Examples:
         >>> import eqlayers as eq
@@ -162,6 +166,7 @@ class EquivUpsample(EquivModule):
         scale_factor: Sizes,
         mode: str = "nearest",
         align_corners: bool | None = None,
+        periodic: bool = False,
         grid: RepresentationLike | None = None,
         axes: str = "image",
         device: Device = None,
@@ -174,7 +179,9 @@ class EquivUpsample(EquivModule):
         given = [int(each) if float(each).is_integer() else each for each in np.ravel(scale_factor).tolist()]
         self._factors = [float(factor) for factor in per_axis("scale_factor", given, action)]
         self._is_exact_nearest = mode == "nearest" and max(self._factors) > _MAX_PLAIN_NEAREST
-        self.mode, self.align_corners = mode, align_corners
+        if periodic and align_corners:
+            raise ValueError("A periodic grid has no corners to align. Leave align_corners out.")
+        self.mode, self.align_corners, self.periodic = mode, align_corners, periodic
         self.placements = (Placement.channels_first(action),) * 2
 
     def forward(self, input: Tensor) -> Tensor:
@@ -187,7 +194,10 @@ class EquivUpsample(EquivModule):
         mode = "nearest-exact" if self._is_exact_nearest else self.mode
         axis = self.placements[0].axis
         images = input.unsqueeze(0).flatten(0, axis - 1)  # torch's needs a batch.
+        reach = _REACH.get(self.mode, 1) * self.periodic
+        images = F.pad(images, [reach] * 2 * len(self._factors), "circular") if reach else images
         y = F.interpolate(images, None, self._factors, mode, self.align_corners)
+        y = F.pad(y, [-reach * int(own) for own in self._factors[::-1] for _ in range(2)]) if reach else y
         return y.view(input.shape[: axis + 1] + y.shape[axis + 1 :])
 
     def extra_repr(self) -> str:

@@ -71,7 +71,7 @@ class EquivTensorProduct(EquivModule):
         plan = TensorProductPlan(self.a_rep, self.b_rep, self.out_rep)
         self._to_irreps = [RowMap(own, self.constant) for own in plan.to_irreps]
         self._products, self._widest = Products(plan.plan, self.constant), len(plan.plan.left)
-        self._fingerprint = fingerprint(plan.products)
+        self._fingerprint = fingerprint(product.table for product in plan.products)
         where: dict[str, Any] = {"device": device, "dtype": dtype}
         if internal_weights:
             options: dict[str, Any] = where | {"storage": storage, "gain": 0.5**0.5, "allow_dead_outputs": True}
@@ -122,9 +122,6 @@ class EquivTensorProduct(EquivModule):
         products = self._multiply(operands)
         block_product = self._basis.paths[1.0].block_product.get()
         return transposed(block_product.per_sample(weights, products * self._shares.like(products)))
-
-    def fingerprint(self) -> list[float]:
-        return super().fingerprint() + self._fingerprint
 
     def extra_repr(self) -> str:
         return f"{self.a_rep} ⊗ {self.b_rep} -> {self.out_rep}, weight_count={self.weight_count}"

@@ -1,4 +1,4 @@
-"""Which way of applying a map is faster, from its shapes and the device alone.
+"""Which path of a map is faster, from its shapes and the device alone.
 
 The time of a forward and backward pass is taken to be a sum: so much work of each kind, times its price.
 `experiments/studies/speed/prices.py` fits the prices.

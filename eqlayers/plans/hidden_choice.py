@@ -297,14 +297,14 @@ def _with_more_fields(
     incoming: set[IrrepId],
 ) -> HiddenLayer | None:
     """The layer with more copies of the smallest field that gives an irrep, if any does."""
-    components_in = dict(layer.fields)
+    copies_of = dict(layer.fields)
     holders = [
         factor
-        for factor in components_in
+        for factor in copies_of
         if irreps_of([factor]) & incoming and irrep_id in irrep_ids([factor.field, factor.sites])
     ]
     scalars_would_do = irrep_id == _trivial_id(catalogue) and irrep_id in incoming
-    if scalars_would_do and sum(components_in.values()) >= _FIELDS_BEFORE_SCALARS:
+    if scalars_would_do and sum(copies_of.values()) >= _FIELDS_BEFORE_SCALARS:
         holders.append(catalogue.scalar)
     if not holders:
         return None
@@ -315,8 +315,8 @@ def _with_more_fields(
     more_copies = math.ceil(lacking / gain_per_copy)
     if smallest != catalogue.scalar:
         more_copies = min(more_copies, _FIELDS_BEFORE_SCALARS)
-    components_in[smallest] = components_in.get(smallest, 0) + more_copies
-    return replace(layer, fields=list(components_in.items()))
+    copies_of[smallest] = copies_of.get(smallest, 0) + more_copies
+    return replace(layer, fields=list(copies_of.items()))
 
 
 def _with_more_products(layer: HiddenLayer, irrep_id: IrrepId, incoming: set[IrrepId]) -> HiddenLayer | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..symmetry.irreps import IrrepId
 from ..symmetry.matrices import Array
 from ..symmetry.products import couplings, irrep_factors, irrep_ids
 from .coefficients import Side
+from .rows import consecutive
 
 _ENOUGH_CHANNELS = 16
 """A narrower input is widened as far as the output needs, or that would be a few functions, repeated."""
@@ -78,7 +79,7 @@ class MessagePlan:
             self.sources.append(Source(fields[irrep_id].size, channels, tuple(path.output.size for path in own)))
             sent.append((fields[irrep_id], channels))
             received += [(path.output, channels) for path in own]
-        self.source_rep, self.message_rep = (_channels_last(in_rep.symmetry, own) for own in (sent, received))
+        self.source_rep, self.message_rep = (_by_component(in_rep.symmetry, own) for own in (sent, received))
         self.tables = np.concatenate([path.table for own in paths.values() for path in own])
         self.weight_count = sum(channels for _, channels in received)
 
@@ -94,9 +95,7 @@ def _paths(source: Field, harmonics: Representation, wanted: set[IrrepId]) -> li
     return paths
 
 
-def _channels_last(symmetry: Group, slots: Iterable[tuple[Field, int]]) -> Representation:
-    runs, start = [], 0
-    for field, channels in slots:
-        runs.append((field, start + np.arange(field.size * channels).reshape(field.size, channels).T))
-        start += field.size * channels
-    return Representation(symmetry, runs)
+def _by_component(symmetry: Group, slots: Sequence[tuple[Field, int]]) -> Representation:
+    """So many channels of each field, each laid out `(component, channel)`."""
+    rows = consecutive([(field.size, channels) for field, channels in slots])
+    return Representation(symmetry, [(field, own.T) for (field, _), own in zip(slots, rows)])

@@ -24,7 +24,7 @@ from ..symmetry.grids import Grid, keeps_grid
 from ..symmetry.irreps import Part
 from ..symmetry.matrices import EXACT, Array, distance
 from .coefficients import CoefficientLayout, DecomposedRun, Side
-from .rows import Piece, RowPlan, sparse_matrix
+from .rows import Piece, RowPlan, consecutive, sparse_matrix
 
 _MAX_MIRRORS = 3
 """More would make the blocks too small."""
@@ -45,7 +45,7 @@ class SortedChannels:
         self.rep, self._parities = rep, 2 ** len(mirrors)
         self._bases = [_by_parity(np.stack([field(g) for g in mirrors])) for field in rep.fields]
         counts = [(run.copies, basis.shape[1]) for run, basis in zip(rep.runs, self._bases)]
-        self._rows = _consecutive(counts)
+        self._rows = consecutive(counts)
         self.width = sum(rows.size for rows in self._rows)
 
     def analysis(self) -> RowPlan:
@@ -92,7 +92,7 @@ class MirrorPlan:
 
     def folded_layout(self, layout: CoefficientLayout) -> CoefficientLayout:
         """The same coefficients for a matrix with the `folded` outputs, and with the inputs run by run."""
-        columns = _consecutive([run.coordinates.shape for run in layout.in_side.runs])
+        columns = consecutive([run.coordinates.shape for run in layout.in_side.runs])
         runs = [DecomposedRun(own, run.parts) for own, run in zip(columns, layout.in_side.runs)]
         return CoefficientLayout(Side(runs), self.outputs.folded())
 
@@ -159,9 +159,3 @@ def _butterflies(size: int) -> Array:
     points = np.eye(size)
     pairs = [[points[-1 - k] + points[k], points[-1 - k] - points[k]] for k in range(size // 2)]
     return np.array([points[size // 2]] * (size % 2) + [tap for pair in pairs for tap in pair])
-
-
-def _consecutive(shapes: Sequence[tuple[int, ...]]) -> list[Array]:
-    """Arrays of these shapes that count on from one to the next."""
-    starts = np.cumsum([0, *map(math.prod, shapes)])
-    return [start + np.arange(math.prod(shape)).reshape(shape) for start, shape in zip(starts, shapes)]

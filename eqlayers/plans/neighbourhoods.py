@@ -14,15 +14,16 @@ _SPARE_ENTRIES = 2**13
 
 
 class Neighbourhoods(NamedTuple):
-    """Nodes of similar degree share a table. A shorter row repeats its last edge, in slots that do not count."""
+    """Nodes of similar degree share a table. A shorter row repeats its last edge, in slots that do not count.
+
+    A node without an edge has no row.
+    """
 
     shapes: list[tuple[int, int]]
     """Of each table."""
-    nodes: Array
-    """The node of each row. Those without an edge have none."""
     edges: Array
     """The edge in each slot, row after row."""
-    counts: Array
+    is_counted: Array
     """Whether each slot counts."""
 
 
@@ -43,4 +44,4 @@ def neighbourhoods(targets: Array, channels: int) -> Neighbourhoods:
     rows = np.arange(len(nodes)).repeat(widths)
     columns = np.arange(len(rows)) - (np.cumsum(widths) - widths)[rows]
     in_order = starts[rows] + np.minimum(columns, degrees[rows] - 1)
-    return Neighbourhoods(shapes, nodes, np.argsort(targets, kind="stable")[in_order], columns < degrees[rows])
+    return Neighbourhoods(shapes, np.argsort(targets, kind="stable")[in_order], columns < degrees[rows])

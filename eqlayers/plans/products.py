@@ -1,7 +1,7 @@
 """Products of fields, copy by copy, as pairs of rows to multiply and a map that sums them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from ..symmetry import Group, Representation
 from ..symmetry.field import Field
 from ..symmetry.matrices import Array, gaussian
 from ..symmetry.products import Product
-from .rows import Piece, RowPlan
+from .rows import Piece, RowPlan, consecutive
 
 
 class Slots:
@@ -32,11 +32,7 @@ class Slots:
 
 def consecutive_rows(slots: Sequence[tuple[Field, int]]) -> list[Array]:
     """The coordinates `(field size, copies)` of slots that follow one another."""
-    rows, start = [], 0
-    for field, copies in slots:
-        rows.append(start + np.arange(copies * field.size).reshape(copies, field.size).T)
-        start += copies * field.size
-    return rows
+    return [rows.T for rows in consecutive([(copies, field.size) for field, copies in slots])]
 
 
 class Term(NamedTuple):
@@ -86,7 +82,21 @@ def _pairs(term: Term) -> tuple[Array, Array, Array]:
     return left, right, np.broadcast_to(table, (sites, *table.shape))
 
 
-def fingerprint(products: Sequence[Product]) -> list[float]:
-    """Numbers that tell the tables of these products from others."""
-    tables = [product.table for product in products if product.table is not None]
-    return [float(np.vdot(table, gaussian(*table.shape))) for table in tables]
+def plan_products(
+    symmetry: Group,
+    products: Sequence[Product],
+    operands: Sequence[tuple[Array, Array]],
+    in_rows: int,
+    gain: float = 1.0,
+) -> tuple[Representation, ProductPlan]:
+    """How the results transform, and their plan. Each product has its left and right rows, `(field size, copies)`."""
+    slots = [(field, left.shape[1]) for product, (left, _) in zip(products, operands) for field in product.outputs]
+    outputs = Slots(symmetry, slots)
+    results = iter(outputs.rows)
+    terms = [Term(own, *rows, [next(results) for _ in own.outputs], gain) for own, rows in zip(products, operands)]
+    return outputs.rep, ProductPlan(terms, (outputs.rep.size, in_rows))
+
+
+def fingerprint(tables: Iterable[Array | None]) -> list[float]:
+    """Numbers that tell these tables from others."""
+    return [float(np.vdot(table, gaussian(*table.shape))) for table in tables if table is not None]

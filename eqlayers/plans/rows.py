@@ -1,5 +1,6 @@
 """Fixed linear maps between the rows of packed features, made of small matrices that repeat."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -83,3 +84,9 @@ def _field_by_field(rep: Representation, matrices: list[Array]) -> RowPlan:
     numbers = rep.slots([matrix.shape[1] for matrix in matrices])  # Each is (copies, matrix width).
     pieces = [Piece(matrix, run.index.T, own.T) for matrix, run, own in zip(matrices, rep.runs, numbers)]
     return RowPlan(pieces, (rep.size, sum(own.size for own in numbers)))
+
+
+def consecutive(shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+    """Arrays of these shapes that count on from one to the next."""
+    starts = np.cumsum([0, *map(math.prod, shapes)])
+    return [start + np.arange(math.prod(shape)).reshape(shape) for start, shape in zip(starts, shapes)]

@@ -35,7 +35,7 @@ NORMALIZED = Start(0.5, 1.0)
 """Before a norm, where the size changes nothing but how soon the weights learn. It is about that of `nn.Linear`."""
 
 
-class Sizes(NamedTuple):
+class InitialSizes(NamedTuple):
     """The lists go by linear layer."""
 
     outputs: list[float]
@@ -48,7 +48,7 @@ class Sizes(NamedTuple):
 
 def choose_sizes(
     gated: Sequence[bool], moment: Callable[[float], float], *, is_scale_free: bool, has_norm: bool, out_gain: float
-) -> Sizes:
+) -> InitialSizes:
     """How an MLP starts.
 
     Args:
@@ -71,7 +71,7 @@ def choose_sizes(
             outputs.append(size)
             inputs.append(math.sqrt(moment(entering)))
     outputs.append(OUTPUT_SIZE * out_gain)
-    return Sizes(outputs, [output / given for output, given in zip(outputs, inputs)], emphasis)
+    return InitialSizes(outputs, [output / given for output, given in zip(outputs, inputs)], emphasis)
 
 
 def hidden_sizes(start: Start, depth: int) -> list[float]:

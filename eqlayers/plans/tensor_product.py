@@ -10,7 +10,7 @@ from ..symmetry.matrices import Array
 from ..symmetry.products import Product, couplings, irrep_factors, irrep_ids
 from .coefficients import Side
 from .irrep_rows import to_irreps
-from .products import ProductPlan, Slots, Term, consecutive_rows
+from .products import consecutive_rows, plan_products
 from .rows import RowPlan
 
 MAX_PAIRS = 2**22
@@ -43,14 +43,7 @@ class TensorProductPlan:
                 operands.append((left_rows[:, left_copy], a_rep.size + right_rows[:, right_copy]))
         if not self.products:
             raise ValueError(f"The product of {a_rep} and {b_rep} shares no irrep with {out_rep}, so it would be zero.")
-        slots = [(field, rows.shape[1]) for own, (rows, _) in zip(self.products, operands) for field in own.outputs]
-        outputs = Slots(a_rep.symmetry, slots)
-        results = iter(outputs.rows)
-        terms = [
-            Term(own, *rows, [next(results) for _ in own.outputs], 1.0) for own, rows in zip(self.products, operands)
-        ]
-        self.rep = outputs.rep
-        self.plan = ProductPlan(terms, (self.rep.size, a_rep.size + b_rep.size))
+        self.rep, self.plan = plan_products(a_rep.symmetry, self.products, operands, a_rep.size + b_rep.size)
 
 
 def _irreps_of(rep: Representation) -> tuple[list[tuple[Field, Array]], RowPlan]:

@@ -84,7 +84,7 @@ class Window:
                 raise GridSizeError(
                     f"{owner} needs at least {smallest} points on axis {axis} of the grid; got {tuple(sizes)}."
                 )
-            if stride > 1 and self.is_turned[axis] and (left_over := (size - smallest) % stride):
+            if axis in self.strict_axes and (left_over := (size - smallest) % stride):
                 nearest = [each for each in (size - left_over, size - left_over + stride) if each > 0]
                 raise GridSizeError(
                     f"{owner} got a grid of {tuple(sizes)}. {self.misfit(axis)} The nearest sizes that work are "

@@ -1,6 +1,6 @@
 """A robot's group, and the representations of what its observations hold."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
+from ..groups import subgroup
 from ..symmetry import Representation, RepresentationLike, as_representation, direct_sum
 from ..symmetry.matrices import Array, distance, read_count
 from ..symmetry.matrix_group import MatrixGroup
@@ -68,6 +69,11 @@ class Robot:
         self.pseudovector = group.pseudovector_representation
         self._links, self.rejected = dict(links or {}), dict(rejected or {})
 
+    def subgroup(self, generators: Iterable[ArrayLike]) -> "Robot":
+        """The same robot with only the symmetries that these 3 x 3 matrices generate, where its task has fewer."""
+        joints = self.joints.restrict(subgroup(self.group, generators))
+        return Robot(joints, self.joint_names, links=self._links, rejected=self.rejected)
+
     @property
     def planar_command(self) -> Representation:
         """A velocity (forwards, sideways) and a yaw rate."""
@@ -100,7 +106,7 @@ class Robot:
                 point = flat[gaps.argmax()].round(4).tolist()
                 raise ValueError(
                     f"The scan is not symmetric under {in_words(g)}: the point {point} has no image of its own. Give "
-                    "the points of one robot, in the frame of its base."
+                    "the points of one robot, in the frame of its base; or keep fewer symmetries, by `subgroup`."
                 )
             return found
 

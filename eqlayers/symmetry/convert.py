@@ -40,6 +40,9 @@ def as_representation(rep: RepresentationLike) -> Representation:
         hint = " To add representations up, use direct_sum."
     elif isinstance(rep, int):
         hint = f" For {rep} numbers that the group leaves alone, use {rep} * G.trivial_representation."
+        hint += " For hidden features, use copies of G.regular_representation."
+    elif isinstance(rep, str):
+        hint = " As text, each irrep has a degree and a parity, as in '8x0e + 4x1o'."
     raise TypeError(
         "Expected a representation, such as G.standard_representation, an escnn Representation or FieldType, or e3nn's "
         f"Irreps; got the {type(rep).__name__} {reprlib.repr(rep)}.{hint}"

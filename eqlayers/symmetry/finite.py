@@ -16,7 +16,7 @@ from .matrix_group import MatrixGroup, generator_for
 from .permutations import Enumeration, enumerate_from, fixed_elements, nearest, random_elements, signed_moves
 from .representation import Representation
 from .rounding import tolerance_of
-from .stabilizer_chain import ChainTooLargeError, StabilizerChain, Word
+from .stabilizer_chain import ChainTooLargeError, Nodes, StabilizerChain
 
 _RELATION_TRIALS = 60  # Matrices that are no homomorphism fail on at least 2/9 of all pairs of elements.
 
@@ -159,7 +159,7 @@ class FiniteGroup(MatrixGroup):
         return partial(self._evaluate, images)
 
     @cached_property
-    def _trials(self) -> list[Word]:
+    def _trials(self) -> list[Nodes]:
         """The words of `a`, `b` and `a b` in turn, for random pairs and then with each generator as `a`."""
         elements = fixed_elements(self._permutations, _RELATION_TRIALS + 1)
         pairs = [*pairwise(elements), *((s, elements[0]) for s in self._permutations)]

@@ -1,6 +1,7 @@
 """Small matrix tools that groups and representations share."""
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ EXACT = 1e-12
 
 ROUNDING = 2e-3
 """Matrices that differ by less than this may be one matrix, rounded."""
+
+_WORDS, _LONGEST_WORD = 8, 48
+"""Of `short_words`. Checkpoints depend on both."""
 
 
 def fixed_random(seed: int = 0) -> np.random.RandomState:
@@ -96,17 +100,12 @@ def sites_of(matrices: Iterable[Array]) -> list[Array]:
     return blocks
 
 
-def short_words(generators: Sequence[Array], count: int = 8, max_length: int = 48) -> list[Array]:
+def short_words(generators: Sequence[Array]) -> list[Array]:
     """Fixed random products of the generators, short enough that rounding errors stay small."""
     random = fixed_random()
-    lengths = random.randint(max_length // 4, max_length, size=count)
-    letters = [random.randint(len(generators), size=length) for length in lengths]
-    words = []
-    for word in letters:
-        words.append(generators[word[0]])
-        for letter in word[1:]:
-            words[-1] = words[-1] @ generators[letter]
-    return words
+    lengths = random.randint(_LONGEST_WORD // 4, _LONGEST_WORD, size=_WORDS)
+    words = [random.randint(len(generators), size=length) for length in lengths]
+    return [reduce(np.matmul, (generators[letter] for letter in word)) for word in words]
 
 
 def listed(coordinates: Array) -> str:

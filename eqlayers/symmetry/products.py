@@ -62,7 +62,7 @@ class Product(NamedTuple):
     """Which pieces of `Tables.split` the outputs are."""
 
 
-class Piece(NamedTuple):
+class Coupling(NamedTuple):
     """One of the smallest fields in a product, with its rows of the table, `(sites, size per site, pairs)`."""
 
     factor: Factor
@@ -87,9 +87,9 @@ class Tables:
     """Clebsch-Gordan tables, each computed once."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[Factor, Factor], list[Piece]] = {}
+        self._known: dict[tuple[Factor, Factor], list[Coupling]] = {}
 
-    def split(self, left: Factor, right: Factor) -> list[Piece]:
+    def split(self, left: Factor, right: Factor) -> list[Coupling]:
         """The pieces of the product of two factors with the same sites; none if that is too large."""
         sites = left.sites
         pairs = left.field.size * right.field.size // sites.size**2
@@ -100,7 +100,7 @@ class Tables:
                 self._known[left, right] = split_into_irreps(left.field, right.field)
             else:
                 found = split_sitewise(left.field, right.field, sites)
-                self._known[left, right] = [Piece(Factor(field, sites), rows) for field, rows in found]
+                self._known[left, right] = [Coupling(Factor(field, sites), rows) for field, rows in found]
         return self._known[left, right]
 
     def of_pieces(self, left: Factor, right: Factor, numbers: Sequence[int]) -> Product:
@@ -116,17 +116,17 @@ class Tables:
         return self.of_pieces(left, right, numbers) if numbers else None
 
 
-def split_into_irreps(left: Field, right: Field) -> list[Piece]:
+def split_into_irreps(left: Field, right: Field) -> list[Coupling]:
     """The Clebsch-Gordan table of two fields, irrep by irrep. It is the change of basis of their tensor product."""
     first, second = (Representation.of_fields(field.symmetry, [(field, 1)]) for field in (left, right))
     product = first.tensor(second)
     by_id = irrep_factors(product.fields)
     factors = [by_id[irrep_id] for irrep_id in product.irreps]
     rows = np.split(product.change_of_basis_inv, np.cumsum([factor.field.size for factor in factors])[:-1])
-    return [Piece(factor, block[None]) for factor, block in zip(factors, rows)]
+    return [Coupling(factor, block[None]) for factor, block in zip(factors, rows)]
 
 
-def couplings(left: Field, right: Field, wanted: set[IrrepId]) -> list[Piece]:
+def couplings(left: Field, right: Field, wanted: set[IrrepId]) -> list[Coupling]:
     """The pieces of a product that are wanted irreps."""
     return [piece for piece in split_into_irreps(left, right) if irrep_ids([piece.factor.field]) & wanted]
 

@@ -18,7 +18,7 @@ from .permutations import random_elements, signed_moves
 _CONFIRMATIONS = 40  # An incomplete chain fails to sift at least half of all elements.
 _MAX_ENTRIES = 10**8
 
-Word = list[int]
+Nodes = list[int]
 """Nodes to multiply from left to right; `-node` is the inverse of `node`."""
 
 
@@ -37,7 +37,7 @@ class StabilizerChain:
 
     def __init__(self, permutations: Array, base: int, max_entries: int = _MAX_ENTRIES) -> None:
         self._identity = np.arange(permutations.shape[1], dtype=np.int32)
-        self._program: list[Word] = [[] for _ in range(len(permutations) + 1)]
+        self._program: list[Nodes] = [[] for _ in range(len(permutations) + 1)]
         self._generators: list[list[tuple[Array, int]]] = [[] for _ in range(base)]
         self._levels = [{i: (self._identity, 0)} for i in range(base)]
         self._entries, self._max_entries = 0, max_entries
@@ -64,7 +64,7 @@ class StabilizerChain:
     def order(self) -> int:
         return math.prod(len(level) for level in self._levels)
 
-    def word(self, images: Array) -> Word | None:
+    def word(self, images: Array) -> Nodes | None:
         """The element that sends the base points to `images`, or None if the group has none."""
         _, word, depth = self._sift(images)
         return word if depth == len(self._levels) else None
@@ -76,7 +76,7 @@ class StabilizerChain:
                 element = element[level[min(level, key=element.__getitem__)][0]]
         return element
 
-    def evaluate(self, images: Array, words: Sequence[Word]) -> list[Array]:
+    def evaluate(self, images: Array, words: Sequence[Nodes]) -> list[Array]:
         """The words' matrices, given the generators' orthogonal matrices."""
         size = images.shape[-1]
         if (moves := signed_moves(images)) is None:
@@ -85,15 +85,15 @@ class StabilizerChain:
         signed = np.concatenate([np.eye(size), -np.eye(size)])
         return [signed[permutation[:size]].T for permutation in self.compose(moves, words)]
 
-    def compose(self, permutations: Array, words: Sequence[Word]) -> list[Array]:
+    def compose(self, permutations: Array, words: Sequence[Nodes]) -> list[Array]:
         """The words' permutations, given the generators'."""
         return self._run([np.arange(permutations.shape[1]), *permutations], words, np.take, np.argsort)
 
-    def _run(self, start: list[Array], words: Sequence[Word], compose: Any, invert: Any) -> list[Array]:
+    def _run(self, start: list[Array], words: Sequence[Nodes], compose: Any, invert: Any) -> list[Array]:
         """Run as much of the program as the words need, from the identity and the generators."""
         values = dict(enumerate(start))
 
-        def multiply(word: Word) -> Array:
+        def multiply(word: Nodes) -> Array:
             return reduce(compose, (values[n] if n >= 0 else invert(values[-n]) for n in word), start[0])
 
         needed, pending = set(), [node for word in words for node in word]
@@ -105,9 +105,9 @@ class StabilizerChain:
             values[node] = multiply(self._program[node])
         return [multiply(word) for word in words]
 
-    def _sift(self, element: Array) -> tuple[Array, Word, int]:
+    def _sift(self, element: Array) -> tuple[Array, Nodes, int]:
         """Divide out one level after another: the residue, the word divided out and the level reached."""
-        word: Word = []
+        word: Nodes = []
         inverse = np.empty_like(self._identity)
         for depth, level in enumerate(self._levels):
             if (point := int(element[depth])) not in level:
@@ -119,7 +119,7 @@ class StabilizerChain:
                 word.append(node)
         return element, word, len(self._levels)
 
-    def _absorb(self, element: Array, word: Word) -> bool:
+    def _absorb(self, element: Array, word: Nodes) -> bool:
         """Add the element unless the chain holds it already; say whether it was new."""
         residue, divided, depth = self._sift(element)
         if depth == len(self._levels):
@@ -143,6 +143,6 @@ class StabilizerChain:
                 )
         return True
 
-    def _node(self, word: Word) -> int:
+    def _node(self, word: Nodes) -> int:
         self._program.append(word)
         return len(self._program) - 1

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..functional.constants import NotFloatingError
 from ..functional.precision import matmul_is_reduced
+from ..nn.fourier import EquivFourierActivation
 from ..symmetry import RepresentationLike
 from ..symmetry.representation import check_same_group
 from .declarations import Reps, modules_of, tensors_of
@@ -30,8 +31,8 @@ class Measurement(NamedTuple):
     """Whether no output depended on the inputs, so that the error says nothing."""
     parts: tuple[str, ...] = ()
     """The named parts of the outputs that are beyond the default tolerance."""
-    under: str = ""
-    """The change of the points that gave the error, unless the group did."""
+    where: str = ""
+    """What a message should add on the test or the output that gave the error."""
 
 
 def equivariance_error(
@@ -69,8 +70,8 @@ def equivariance_error(
             argument's number, the name of a part, or a list of those. True means the only vector. An output's part of
             such a name must move along.
         permute: Whether to test that renumbering the points renumbers the outputs, or leaves pooled ones alone. Points
-            lie before the features of the first input. Other tensors are told by their sizes, so let the number of
-            points differ from the other sizes. An `edge_index` is renumbered.
+            lie before the features of the first input, or first with `batch_first=False`. Every axis of that size
+            follows, so let the number of points differ from the other sizes. Edges are renumbered.
 
     Examples:
         >>> import torch, eqlayers as eq
@@ -96,17 +97,18 @@ def assert_equivariant(
     """Raise an `AssertionError` if `equivariance_error` is above the tolerance, or if the output is constant.
 
     The default leaves room for the rounding of a deep model: 1e-4 in float32, 1e-10 in float64, and 16
-    units of rounding in half precision, under autocast or with TF32.
+    units of rounding in half precision, under autocast or with TF32. It is at least the sum of the errors that
+    Fourier activations state.
     """
     trial = plan_trial(module, in_rep, out_rep, inputs, grid, axes, translate, permute)
-    error, default, is_constant, parts, under = measure(module, trial)
+    error, default, is_constant, parts, where = measure(module, trial)
     tolerance = default if tolerance is None else tolerance
     name = getattr(module, "__name__", type(module).__name__)
     if math.isnan(error):
         raise AssertionError(f"Only the identity maps the grid of {name} to itself, so nothing was tested.")
     if not error <= tolerance:
         cause = "its output is not finite" if math.isinf(error) else f"error {error:.2g} > tolerance {tolerance:.2g}"
-        cause += f", under {under}" if under else ""
+        cause += f", {where}" if where else ""
         cause += f", in the output's {', '.join(map(repr, parts))}" if parts else ""
         raise AssertionError(f"{name} is not equivariant: {cause}. equivariance_report shows the error by layer.")
     if is_constant:
@@ -135,7 +137,8 @@ def measure(function: Callable[..., Any], trial: Trial, **keywords: Any) -> Meas
     ins, outs = _signals(trial, reference)
     parameters = [parameter for module in modules_of(function) for parameter in module.parameters(False)]
     eps = max(map(_last_digit, [*reference, *trial.arguments, *parameters]))
-    tolerance = 1e-10 if eps < 1e-10 else max(1e-4, 16 * eps)
+    approximation = sum(own.error for own in modules_of(function) if isinstance(own, EquivFourierActivation))
+    tolerance = max(1e-10 if eps < 1e-10 else max(1e-4, 16 * eps), approximation)
     if not (motions := motions_for([*ins, *outs])):
         return Measurement(math.nan, tolerance, is_constant=False)
     step = math.sqrt(eps) / 2  # Its square is below the last digit.
@@ -151,16 +154,18 @@ def measure(function: Callable[..., Any], trial: Trial, **keywords: Any) -> Meas
             values, results = signal.rows(output), [signal.rows(y[k]) for y in moved]
             with np.errstate(all="ignore"):  # An output that is not finite is reported as such.
                 pairs = [(signal.rows(up[k]), signal.rows(down[k])) for up, down in nudged]
-                deviation = Deviation(signal.rep, results[-1], pairs, step, eps)
+                deviation = Deviation(signal.rep, results[-1], pairs, step, eps, approximation)
                 expected = [signal.moved(values, motion) for motion in motions]
-                errors += [(deviation.error(*pair), "") for pair in zip(results, expected)]
+                is_undeclared = k > 0 and signal.rep is None
+                where = f"in output {k}, which has no representation and so must be invariant" * is_undeclared
+                errors += [(deviation.error(*pair), where) for pair in zip(results, expected)]
                 for change, y in changed:
                     wanted = signal.rows(change.of_output(output, signal))
-                    errors.append((deviation.error(signal.rows(y[k]), wanted), change.name))
+                    errors.append((deviation.error(signal.rows(y[k]), wanted), f"under {change.name}"))
                 parts += deviation.parts_beyond(tolerance, results, expected)
             is_constant &= deviation.is_constant
-    error, under = max(errors) if all(math.isfinite(own) for own, _ in errors) else (math.inf, "")
-    return Measurement(error, tolerance, is_constant, tuple(parts), under)
+    error, where = max(errors) if all(math.isfinite(own) for own, _ in errors) else (math.inf, "")
+    return Measurement(error, tolerance, is_constant, tuple(parts), where)
 
 
 def _signals(trial: Trial, outputs: Sequence[Tensor | None]) -> tuple[list[Signal], list[Signal]]:

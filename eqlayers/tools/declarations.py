@@ -80,8 +80,10 @@ def declared_placement(module: Any, side: int) -> Placement | None:
 
 
 def as_known(reps: Reps) -> Known:
-    reps = reps if isinstance(reps, tuple | list) and not is_e3nn(reps) else (reps,)
-    return tuple(None if rep is None else as_representation(rep) for rep in reps)
+    """Nested tuples are laid flat, as `tensors_of` does."""
+    if isinstance(reps, tuple | list) and not is_e3nn(reps):
+        return tuple(rep for entry in reps for rep in as_known(entry))
+    return (None if reps is None else as_representation(reps),)
 
 
 def _placements(modules: Sequence[nn.Module]) -> list[Placement]:
@@ -93,14 +95,21 @@ class Scene:
 
     Args:
         grid: One that the model does not know of.
+        axes: The convention that the user has named, if any.
     """
 
-    def __init__(self, model: Any, grid: Grid | None) -> None:
+    def __init__(self, model: Any, grid: Grid | None, axes: str | None = None) -> None:
         modules = modules_of(model)
         given = [] if grid is None else [Placement.channels_first(grid)]
         self.placements = list(dict.fromkeys(own for own in given + _placements(modules) if own.grid is not None))
-        if len({own.grid.axes for own in self.placements if own.grid and own.grid.dimensions > 1}) > 1:
-            raise ValueError("Some layers or arguments have axes='image', and others axes='array'. Give all the same.")
+        owners = [("the check", own) for own in given]
+        owners += [(type(module).__name__, own) for module in modules for own in _placements([module])]
+        having = {own.grid.axes: name for name, own in owners[::-1] if own.grid and own.grid.dimensions > 1}
+        if len(having := ({axes: "the check"} if axes else {}) | having) > 1:
+            raise ValueError(
+                f"Some layers or arguments have axes='image', as {having['image']} does, and others axes='array', as "
+                f"{having['array']} does. Give all the same."
+            )
         self._restrictions = [module for module in modules if isinstance(module, EquivRestriction)]
 
     def locate(self, x: Any, rep: Representation | None, said: Placement | None) -> Signal:
@@ -120,6 +129,7 @@ class Scene:
             if placement.fits(x.shape, rep.size):
                 return Signal(rep, placement)
         hint = " For images, pass `grid=`." if x.dim() > 2 and x.shape[1] == rep.size else ""
+        hint = hint or " For several tensors, give a tuple of representations, with None for what stays as it is."
         raise ValueError(f"The check got a tensor of shape {tuple(x.shape)}, but {rep} has size {rep.size}.{hint}")
 
     def in_one_group(self, signals: Sequence[Signal]) -> list[Signal]:

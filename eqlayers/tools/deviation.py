@@ -18,6 +18,7 @@ class Deviation:
         reference: The output on some inputs.
         nudged: Pairs of outputs on those inputs, nudged both ways by a share `step` of their spread.
         eps: The relative size of the last digit.
+        approximation: The error that layers state for themselves, as a share of the whole output.
     """
 
     def __init__(
@@ -27,18 +28,23 @@ class Deviation:
         nudged: Sequence[tuple[Array, Array]],
         step: float,
         eps: float,
+        approximation: float,
     ) -> None:
         self._rep = rep
         rows = self._rows(reference)
         # The first-order change cancels in a second difference, which leaves the rounding of all that went before.
         noise = np.max([self._sizes(up + down - 2 * reference) for up, down in nudged], axis=0)
         self._rounding = _UNITS_OF_ROUNDING * (np.nan_to_num(noise, posinf=0) + eps * self._sizes(reference))
+        self._rounding += approximation * np.sqrt(np.square(rows).mean())
         mean = rows.mean(0)
         spread = self._sizes(rows - (mean if rep is None else rep.invariant_part(mean)))
         # One sample has no spread, but its response to a nudge tells how much the field varies.
         response = np.nan_to_num(np.median([self._sizes(up - down) for up, down in nudged], axis=0), posinf=0)
         self._scale = np.where(spread > self._rounding, spread, (response - self._rounding).clip(0) / (2 * step))
-        self.is_constant = not response.any() and (not reference.any() or (len(rows) > 1 and not np.ptp(rows, 0).any()))
+        # As the dipole of benzene is: nothing but rounding, far below what a nudge gives.
+        self._is_zero = bool(((self._sizes(reference) <= self._rounding) & (self._rounding < response)).all())
+        is_flat = not reference.any() or (len(rows) > 1 and not np.ptp(rows, 0).any())
+        self.is_constant = self._is_zero or (is_flat and not response.any())
 
     def _rows(self, x: Array) -> Array:
         return x.reshape(-1, x.shape[-1] if x.ndim else 1)
@@ -58,7 +64,7 @@ class Deviation:
         whole = np.linalg.norm(difference) / np.max([np.linalg.norm(expected), np.linalg.norm(actual), 1e-300])
         excess = (self._sizes(difference) - self._rounding).clip(0)
         by_field = excess / np.maximum(self._scale, excess / 2).clip(1e-300)
-        return float(np.max([whole, *by_field]))
+        return float(np.max([0.0 if self._is_zero else whole, *by_field]))
 
     def parts_beyond(self, tolerance: float, actual: Sequence[Array], expected: Sequence[Array]) -> list[str]:
         """The named parts of the output whose own error is larger."""

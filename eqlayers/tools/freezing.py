@@ -110,12 +110,12 @@ class _Freezer:
 
     def _layer(self, module: EquivModule, is_read: bool, is_inner: bool) -> nn.Module:
         self._compute_weights(module)
-        if _is_stock(module, EquivMLP) and type(module.layers) is nn.Sequential and not has_hooks(module.layers):
-            return self._sequence(module, is_read, is_inner)
+        if _runs_forward_of(module, EquivMLP) and type(module.layers) is nn.Sequential and not has_hooks(module.layers):
+            return self._sequence(module, is_read)
         linear = self._linears.get(module) if isinstance(module, EquivLinear) else None
         if linear is not None and linear.is_plain:
             result: nn.Module = linear.as_torch()
-        elif isinstance(module, Recurrent) and module.is_plain and _is_stock(module, EquivGRU, EquivLSTM):
+        elif isinstance(module, Recurrent) and module.is_plain and _runs_forward_of(module, EquivGRU, EquivLSTM):
             result = self._plain_recurrent(module)
             vars(result).update(_sizes(module))
             return result
@@ -138,11 +138,13 @@ class _Freezer:
             attach(graph, inverse=self._trace(module.inverse, "FrozenInverse"))
         return graph
 
-    def _sequence(self, model: Any, is_read: bool, is_inner: bool) -> nn.Module:
+    def _sequence(self, model: Any, is_read: bool) -> nn.Module:
         """An MLP as the `nn.Sequential` of its layers, as code that exports or loads a plain one expects."""
         parts = [
             layer.activation
-            if _is_stock(layer, EquivActivation) and layer.is_pointwise and isinstance(layer.activation, nn.Module)
+            if _runs_forward_of(layer, EquivActivation)
+            and layer.is_pointwise
+            and isinstance(layer.activation, nn.Module)
             else self.frozen(layer, is_read, is_inner=True)
             for layer in model.layers
         ]
@@ -162,7 +164,9 @@ class _Freezer:
 
     def _plain_convolution(self, module: EquivModule) -> nn.Module | None:
         """torch's own, unless it would lose a hook, a subclass's code or the check of the grid's size."""
-        if not (isinstance(module, Convolution) and _is_stock(module, ForwardConvolution, TransposedConvolution)):
+        if not (
+            isinstance(module, Convolution) and _runs_forward_of(module, ForwardConvolution, TransposedConvolution)
+        ):
             return None
         if module.window.strict_axes and not module.transposed:
             return None
@@ -250,7 +254,7 @@ class _Linear:
         return _holding(nn.Linear(inputs, outputs, device="meta"), self.weight, self.bias)
 
 
-def _is_stock(module: nn.Module, *kinds: type[nn.Module]) -> bool:
+def _runs_forward_of(module: nn.Module, *kinds: type[nn.Module]) -> bool:
     """Whether a call of the module runs the `forward` of one of these classes, and nothing else."""
     return any(type(module).forward is kind.forward for kind in kinds) and not has_hooks(module)
 

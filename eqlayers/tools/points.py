@@ -24,6 +24,8 @@ class Change(NamedTuple):
 
 def translation(arguments: Sequence[Any], signals: Sequence[Signal], positions: Positions) -> Change:
     """All positions move by one vector, about as long as their spread. So do the output's parts of the same names."""
+    if any(signal.placement.grid is not None for signal in signals):
+        raise ValueError("`translate` moves positions among the features. To shift a grid, compare with `torch.roll`.")
     chosen = [positions] if isinstance(positions, bool | int | str) else list(positions)
     found = [place for entry in chosen for place in _find(entry, signals)]
     vector = _vector_of(signals)
@@ -86,43 +88,40 @@ def _shifted(x: Tensor, coordinates: Array, shift: Array) -> Tensor:
     return x + x.new_tensor(offset)
 
 
-def permutation(arguments: Sequence[Any], signals: Sequence[Signal]) -> Change:
-    """The points lie on the axis before the features, in the first input that has a representation.
+def permutation(arguments: Sequence[Any], signals: Sequence[Signal], axis: int) -> Change:
+    """The points lie on this axis of the first input that has a representation.
 
-    Any tensor with as many entries on that axis, counted from the front, is one of points, and with as many on the
-    next one too, of pairs. Integers of shape `(2, edges)` beside unbatched points are their numbers.
+    Every axis of that size is one of points, in any tensor, unless it holds features. Edges are renumbered.
     """
     first = next(x for x, signal in zip(arguments, signals) if signal.rep is not None)
-    if first.dim() < 2 or first.shape[-2] < 2:
+    if first.dim() < 2 or (count := first.shape[axis]) < 2:
         raise ValueError(f"permute=True needs at least two points before the features, got shape {tuple(first.shape)}.")
-    axis, count = first.dim() - 2, first.shape[-2]
     visits = fixed_random().permutation(count)
     order = np.empty(count, dtype=np.int64)
     order[visits] = np.roll(visits, 1)  # One cycle, so that no point stays.
 
     def permuted(x: Any, signal: Signal) -> Any:
-        if not isinstance(x, Tensor):
-            return x
-        last = x.dim() - (signal.rep is not None)  # Features are no points.
-        for own in range(axis, min(axis + 2, last)):
-            if x.shape[own] != count:
-                break
-            x = x.index_select(own, torch.from_numpy(order).to(x.device))
+        if isinstance(x, Tensor):
+            for own in range(x.dim() - (signal.rep is not None)):
+                x = x.index_select(own, torch.from_numpy(order).to(x.device)) if x.shape[own] == count else x
         return x
 
-    def renumbered(edge_index: Tensor) -> Tensor:
-        if count in edge_index.shape:
-            raise ValueError(
-                f"With {count} points and edges of shape {tuple(edge_index.shape)}, permute=True cannot tell one from "
-                "the other. Add a point."
-            )
-        return edge_index.new_tensor(np.argsort(order))[edge_index]
-
+    edges = _edges(arguments, count) if first.dim() == 2 else []
     moved = [
-        renumbered(x) if axis == 0 and _is_edge_index(x) else permuted(x, own) for x, own in zip(arguments, signals)
+        x.new_tensor(np.argsort(order))[x] if number in edges else permuted(x, signal)
+        for number, (x, signal) in enumerate(zip(arguments, signals))
     ]
     return Change("a permutation of the points", moved, permuted)
 
 
-def _is_edge_index(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.dtype in (torch.int32, torch.int64) and x.dim() == 2 and len(x) == 2
+def _edges(arguments: Sequence[Any], count: int) -> list[int]:
+    """The arguments that hold numbers of points: integers `(2, edges)` or, failing those, two vectors of them."""
+    integers = (torch.int32, torch.int64)
+    shapes = {number: x.shape for number, x in enumerate(arguments) if isinstance(x, Tensor) and x.dtype in integers}
+    joined = [number for number, shape in shapes.items() if len(shape) == 2 == shape[0]]
+    if any(count in shapes[number] for number in joined):
+        raise ValueError(
+            f"permute=True cannot tell {count} points from as many edges, or from their ends. Add a point."
+        )
+    apart = [number for number, shape in shapes.items() if len(shape) == 1 and shape[0] != count]
+    return joined or (apart if len(apart) == 2 and shapes[apart[0]] == shapes[apart[1]] else [])

@@ -1,6 +1,6 @@
 """The arguments that the checker calls a model with, and how it does so without leaving a trace."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -59,6 +59,12 @@ def plan_trial(
         raise ValueError(f"{type(module).__name__} does not say how it transforms. Pass in_rep and out_rep.")
     ins = as_known(own_in if in_rep is None else in_rep)
     outs = as_known(own_out if out_rep is None else out_rep)
+    if own_out is not None and outs == as_known(own_out)[: len(outs)]:  # Such as a recurrent layer's state.
+        outs = as_known(own_out)
+    if isinstance(inputs, Mapping):
+        raise TypeError(
+            "inputs is a tensor or a tuple of arguments. For a dictionary, check a function that builds it."
+        )
     if len(ins) == 1 and own_in is not None:  # One representation serves query, key and value alike.
         own = as_known(own_in)
         ins = tuple(ins[0] if rep == own[0] else rep for rep in own)
@@ -66,17 +72,20 @@ def plan_trial(
     if inputs is not None and in_rep is None:
         ins = declared_arguments(module)
     said = declared_placement(module, 0)
-    if grid is None and said is None and inputs and not Scene(module, None).placements:
+    has_grid_layers = bool(Scene(module, None).placements)
+    if grid is None and said is None and inputs and not has_grid_layers:
         grid = _base_space(ins[0], inputs[0])
     action = None if grid is None else Grid.of([rep for rep in ins if rep is not None], None, grid, axes)
-    if action is None and not Scene(module, None).placements and (dimensions := _plain_grid(module, ins[0], inputs)):
+    if action is None and not has_grid_layers and (dimensions := _plain_grid(module, ins[0], inputs)):
         action = Grid.of([rep for rep in ins if rep is not None], dimensions, None, axes)
-    scene = Scene(module, action)
+    scene = Scene(module, action, None if axes == "image" else axes)
     if inputs is None:
         inputs = _random_inputs(module, ins, said or _first_placement(module, action), scene)
     signals = [scene.locate(x, rep, said) for x, rep in zip(inputs, (*ins, *[None] * len(inputs)))]
-    changes = [] if translate is False else [translation(inputs, signals, translate)]
-    changes += [permutation(inputs, signals)] if permute else []
+    changes = [translation(inputs, signals, translate)] if translate or type(translate) is int else []
+    if permute:
+        is_batch_first = all(getattr(own, "batch_first", True) for own in modules_of(module))
+        changes.append(permutation(inputs, signals, -2 if is_batch_first else 0))
     return Trial(tuple(inputs), signals, outs, declared_placement(module, 1), scene, changes)
 
 

@@ -130,9 +130,9 @@ class Checkpointed(ModuleWithConstants):
             )
         if not records.same_numbers(record["symmetry"], self._record["symmetry"]):
             raise RuntimeError(
-                f"The checkpoint's entry {key!r} was saved for another symmetry or size, with {record['symmetry'][0]} "
-                f"inputs, than this {type(self).__name__}({self.extra_repr()}) has. The generators' matrices must "
-                "match, and not only the names."
+                f"The checkpoint's entry {key!r} was saved for another symmetry or size, or other settings, with "
+                f"{record['symmetry'][0]} inputs, than this {type(self).__name__}({self.extra_repr()}) has. The "
+                "generators' matrices must match, and not only the names."
             )
         return format_1.upgrade(record, self, is_whole) if record["version"] == 1 else record
 

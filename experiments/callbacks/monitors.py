@@ -12,6 +12,7 @@ from torch import Tensor, nn
 import eqlayers as eq
 from eqlayers.tools.declarations import Reps, declared
 
+from ..networks.metrics import evaluating
 from ..options import require_count
 from .signals import OVERALL, SignalProbe
 
@@ -107,7 +108,7 @@ class EquivarianceMonitor(_Monitor):
         }
 
     def _check(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        with _evaluating(pl_module), torch.compiler.set_stance("force_eager"):
+        with evaluating(pl_module), torch.compiler.set_stance("force_eager"):
             values = self.measure(pl_module)
         worst = _reduce(trainer, torch.tensor(list(values.values()), dtype=torch.float64), "max")
         self._log(trainer, trainer.global_step, dict(zip(values, worst.tolist())))
@@ -170,16 +171,6 @@ class SignalMonitor(_Monitor):
     def on_exception(self, *_: Any, **__: Any) -> None:
         self._hooks.close()
         self._probe = None
-
-
-def _evaluating(model: nn.Module) -> ExitStack:
-    """Enters eval mode without gradients. On exit, each submodule is back in the mode that it had."""
-    restore = ExitStack()
-    for module in model.modules():
-        restore.callback(setattr, module, "training", module.training)
-        module.training = False
-    restore.enter_context(torch.no_grad())
-    return restore
 
 
 def _declaring(name: str, module: nn.Module) -> Iterator[tuple[str, nn.Module]]:

@@ -115,13 +115,12 @@ def check_data(
         data = hold_out(inputs, targets, VAL_FRACTION, TEST_FRACTION, seed=0)
     else:
         labels = np.asarray(episodes.cpu() if isinstance(episodes, Tensor) else episodes)
-        if labels.ndim >= x.dim() or any(
-            own not in (1, size) for own, size in zip(labels.shape[::-1], x.shape[-2::-1])
-        ):
+        try:
+            numbers = np.unique(np.broadcast_to(labels, x.shape[:-1]).ravel(), return_inverse=True)[1]
+        except ValueError as error:
             raise InputError(
                 f"episodes has the shape {labels.shape}, which does not broadcast to {tuple(x.shape[:-1])}."
-            )
-        numbers = np.unique(np.broadcast_to(labels, x.shape[:-1]).ravel(), return_inverse=True)[1]
+            ) from error
         rows = np.hstack([inputs, targets])
         data = splits_of(inputs, targets, split_episodes(rows, numbers, VAL_FRACTION, TEST_FRACTION, 0, None))
     names = [f"generator {number}" for number in range(len(in_rep.symmetry.generators))]

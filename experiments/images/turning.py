@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..numbering import numbered
+
 _CHUNK = 1024
 
 
@@ -34,5 +36,4 @@ def orbit_numbers(images: np.ndarray) -> np.ndarray:
         turns = (np.rot90(side, turn, (1, 2)) for side in (image, image[:, ::-1]) for turn in range(4))
         return hashlib.sha256(min(turn.tobytes() for turn in turns)).digest()
 
-    numbers: dict[bytes, int] = {}
-    return np.array([numbers.setdefault(key(image), len(numbers)) for image in images])
+    return numbered(map(key, images))

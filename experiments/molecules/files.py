@@ -64,13 +64,19 @@ def labels_of(atoms: Atoms, energy_key: str, forces_key: str, place: str) -> Lab
     per_atom = {name: value for name, value in (atoms.arrays | results).items() if np.shape(value) == (len(atoms), 3)}
     per_atom.pop("positions")
     energy = _numbers(per_frame, energy_key, "energy_key", "one value for the frame", place)
+    if len(atoms) == 1 and not matches(forces_key, list(per_atom)):  # Files often leave out the force on a lone atom.
+        return Labels(float(energy), np.zeros((1, 3)))
     return Labels(float(energy), _numbers(per_atom, forces_key, "forces_key", "three values for each atom", place))
 
 
 def _numbers(columns: dict[str, Any], key: str, option: str, kind: str, place: str) -> np.ndarray:
     names = list(columns)
     if len(found := matches(key, names)) != 1:
-        others = f"Those that it has are {listing(names)}: name one as task.{option}." if names else "It has none."
+        others = (
+            f"Those that it has are {listing(names)}: name one as task.{option}."
+            if names
+            else "It has none, and a plain XYZ file cannot: use extended XYZ."
+        )
         raise InputError(f"{place} has no column {key!r} with {kind}. {others}")
     values = np.asarray(columns[names[found[0]]])
     if values.dtype.kind not in "if" or not np.isfinite(values).all():

@@ -14,6 +14,8 @@ from ..networks.force_field import Graph
 MAX_NEIGHBOURS = 1000
 """For each atom of a periodic cell. Solids have about 100 within 6 Å, so more means that the units differ."""
 
+_BINS_PER_ATOM = 8
+
 
 def graph_of(atoms: Atoms, elements: Sequence[str], cutoff: float, place: str) -> Graph:
     """Every ordered pair of atoms within the cutoff is an edge, once for each periodic image."""
@@ -26,13 +28,14 @@ def graph_of(atoms: Atoms, elements: Sequence[str], cutoff: float, place: str) -
     if not len(atoms) or not (np.isfinite(atoms.positions).all() and np.isfinite(atoms.cell).all()):
         raise InputError(f"{place} has no atoms, or positions or a cell that are not finite.")
     cell, positions = _search_box(atoms, cutoff, place)
-    receivers, senders, vectors = primitive_neighbor_list("ijD", atoms.pbc, cell, positions, cutoff)
+    bins = _BINS_PER_ATOM * len(atoms)  # Or ASE's time would grow with the vacuum in a cell.
+    receivers, senders, vectors = primitive_neighbor_list("ijD", atoms.pbc, cell, positions, cutoff, max_nbins=bins)
     species = np.array([elements.index(symbol) for symbol in symbols])
     return Graph(species, np.stack([senders, receivers]), vectors)
 
 
 def _search_box(atoms: Atoms, cutoff: float, place: str) -> tuple[np.ndarray, np.ndarray]:
-    """A cell that is tight along the open axes, and the positions in it. ASE's time grows with the cell's volume."""
+    """A cell that is tight along the open axes, and the positions in it. ASE sorts atoms into its bins."""
     periodic = atoms.cell[atoms.pbc]  # (periodic axes, 3)
     extent = math.sqrt(max(np.linalg.det(periodic @ periodic.T), 0))  # A length, an area or a volume.
     if extent == 0:

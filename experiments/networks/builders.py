@@ -6,12 +6,11 @@ from einops import rearrange
 from torch import Tensor, nn
 
 import eqlayers as eq
+from eqlayers.functional.pointwise import pointwise
 
-from ..errors import InputError, suggestion
+from ..errors import InputError
 from ..options import require_count
 from ..tasks import Task
-
-ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "silu": nn.SiLU, "tanh": nn.Tanh}
 
 
 def equivariant_mlp(task: Task, hidden: list[int], **options: Any) -> nn.Module:
@@ -23,13 +22,11 @@ def equivariant_mlp(task: Task, hidden: list[int], **options: Any) -> nn.Module:
 def plain_mlp(task: Task, hidden: list[int], activation: str) -> nn.Module:
     """An MLP that knows nothing of the symmetry."""
     _require_rows(task)
-    if activation not in ACTIVATIONS:
-        raise InputError(f"model.activation={activation} is unknown. {suggestion(activation, ACTIVATIONS)}")
-    layers: list[nn.Module] = []
+    layers: list[Any] = []
     width = task.in_rep.size
     for next_width in hidden:
         require_count("model.hidden", next_width)
-        layers += [nn.Linear(width, next_width), ACTIVATIONS[activation]()]
+        layers += [nn.Linear(width, next_width), pointwise(activation)]
         width = next_width
     return nn.Sequential(*layers, nn.Linear(width, task.out_rep.size))
 

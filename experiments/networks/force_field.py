@@ -1,6 +1,7 @@
 """A network of atomic energies, between the units of a file and its own, with forces as the gradient."""
 
 import hashlib
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from .float64 import KeepsFloat64
 
 EVALUATION_EDGES = 2**13
 CHECKED_FRAMES = 8
+_RANK_CUTOFF = 1e-9
 LENGTHS_PER_CUTOFF = 5
 """The network's unit of energy is a typical force times a fifth of the cutoff, which is 1 Å by default."""
 
@@ -59,14 +61,20 @@ class EnergyScaling(KeepsFloat64):
     """An atom's energy is its element's offset plus the network's output times the scale.
 
     The offsets are thousands of times as large as what is learned, so they never pass through the network's dtype.
+
+    Attributes:
+        known: The projection on the compositions that sums of the training frames' have. Of others, the energies of
+            the training frames say nothing.
     """
 
     offsets: Tensor
     scale: Tensor
+    known: Tensor
 
     def __init__(self, elements: int) -> None:
         super().__init__()
         self.register_buffer("offsets", torch.zeros(elements, dtype=torch.float64))
+        self.register_buffer("known", torch.eye(elements, dtype=torch.float64))
         self.register_buffer("scale", torch.ones((), dtype=torch.float64))
 
 
@@ -85,11 +93,16 @@ class ForceField(nn.Module):
 
     def fit_scaling(self, train: Split) -> None:
         """The offsets explain what they can of the energies, by least squares."""
-        counts = np.stack([np.bincount(graph.species, minlength=len(self.elements)) for graph in train.x])
-        offsets, *_ = np.linalg.lstsq(counts, [labels.energy for labels in train.y], rcond=None)
+        counts = self._compositions(train.x)
+        inverse = np.linalg.pinv(counts, rcond=_RANK_CUTOFF)
+        offsets = inverse @ [labels.energy for labels in train.y]
+        self.scaling.known.copy_(torch.from_numpy(inverse @ counts))
         force = np.sqrt(np.square(np.concatenate([labels.forces for labels in train.y])).mean())
         self.scaling.offsets.copy_(torch.from_numpy(offsets))
         self.scaling.scale.fill_((force or 1.0) * self.cutoff / LENGTHS_PER_CUTOFF)
+
+    def _compositions(self, graphs: Sequence[Graph]) -> np.ndarray:
+        return np.stack([np.bincount(graph.species, minlength=len(self.elements)) for graph in graphs])
 
     def joined(self, graphs: Sequence[Graph]) -> Frames:
         sizes = np.array([len(graph.species) for graph in graphs])
@@ -121,6 +134,13 @@ class ForceField(nn.Module):
 
     def predict(self, graphs: Sequence[Graph]) -> Prediction:
         """On the CPU, whatever mode autograd is in."""
+        counts = self._compositions(graphs)
+        if not np.allclose(counts @ self.scaling.known.cpu().numpy(), counts, atol=1e-3):
+            warnings.warn(
+                "The training frames do not tell the energy of each element, and this composition is no mix of theirs. "
+                "So its energy is off by a constant, while its forces are not. Add lone atoms to the training file.",
+                stacklevel=2,
+            )
         with torch.inference_mode(False), torch.no_grad():
             return Prediction(*(values.cpu() for values in self(self.joined(graphs))))
 

@@ -46,7 +46,7 @@ class MessagePassing(nn.Module):
         )
         self.gates = nn.ModuleList(gates)
 
-    def forward(self, species: Tensor, edge_index: Tensor, vectors: Any) -> Tensor:
+    def forward(self, species: Tensor, edge_index: Tensor, vectors: Tensor) -> Tensor:
         """`(atoms,)`, `(2, edges)` and `(edges, 3)` to `(atoms,)`."""
         x = self.embed(species)
         for convolution, gate in zip(self.convolutions, self.gates):

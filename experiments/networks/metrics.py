@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..tables.columns import blocks
 from ..tasks import Split
@@ -34,16 +35,21 @@ def scaled_loss(model: ScaledModel, error: Tensor, output: Tensor, target: Tenso
     return total / len(model.targets)
 
 
-@torch.no_grad()
+def evaluating(model: nn.Module) -> ExitStack:
+    """Enters eval mode without gradients. On exit, each submodule is back in the mode that it had."""
+    restore = ExitStack()
+    for module in model.modules():
+        restore.callback(setattr, module, "training", module.training)
+    model.eval()
+    restore.enter_context(torch.no_grad())
+    return restore
+
+
 def outputs(model: ScaledModel, x: Tensor) -> Tensor:
     """The model's outputs in eval mode, on its `raw_device`, computed in batches."""
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
     length = EVALUATION_BATCH if model.image_size is None else math.ceil(EVALUATION_PIXELS / model.image_size**2)
-    result = torch.cat([model(batch.to(model.raw_device)) for batch in x.split(length)])
-    for module, training in modes.items():
-        module.training = training
-    return result
+    with evaluating(model):
+        return torch.cat([model(batch.to(model.raw_device)) for batch in x.split(length)])
 
 
 def evaluate(model: Model, split: Split, name: str) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Brings a run's checkpoint of format 1 to format 2. No other code knows of format 1."""
+"""Brings a run's checkpoint of format 1 to format 2. Beside this, only `Task.load_by_row` serves such runs."""
 
 import math
 from pathlib import Path

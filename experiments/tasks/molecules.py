@@ -11,9 +11,13 @@ import eqlayers as eq
 from eqlayers.symmetry.matrices import read_positive
 
 from ..errors import InputError
+from ..numbering import numbered
 from ..options import require_count
 from .splitting import split_in_two, split_rows
 from .task import Molecules, Split, Splits, Task
+
+MAX_CUTOFF_IN_BONDS = 20
+"""A cutoff in Å on a file in nm is about 50."""
 
 
 def molecules(
@@ -33,6 +37,14 @@ def molecules(
     from ..molecules.graphs import graph_of
 
     require_count("task.seed", seed, least=0)
+    for name, value in (
+        ("file", file),
+        ("test_file", test_file or ""),
+        ("energy_key", energy_key),
+        ("forces_key", forces_key),
+    ):
+        if value is None or isinstance(value, list):
+            raise InputError(f"task.{name}={value}: expected one name. Several XYZ files can be joined end to end.")
     cutoff, energy_weight = read_positive(cutoff, "task.cutoff"), read_positive(energy_weight, "task.energy_weight")
     frames = cache(lambda path: read_frames(Path(str(path))))
     elements = found["elements"] if found else sorted({symbol for atoms in frames(file) for symbol in atoms.symbols})
@@ -48,6 +60,7 @@ def molecules(
         neighbors = sum(len(graph.vectors) for graph in graphs) / sum(len(graph.species) for graph in graphs)
         if not neighbors:
             raise InputError(f"No two atoms of {file} are within task.cutoff={cutoff}. It is in the file's own unit.")
+        _refuse_other_unit(graphs, cutoff, file)
         found = {"elements": elements, "neighbors": neighbors}
 
     def load() -> Splits:
@@ -55,6 +68,8 @@ def molecules(
         if test_file is None:
             parts = split_rows(copies, val_fraction, test_fraction, seed)
         else:
+            is_kept = _untested(frames(file), frames(test_file))
+            x, y, copies = x[is_kept], y[is_kept], np.unique(copies[is_kept], return_inverse=True)[1]
             parts = split_in_two(copies, val_fraction, seed)
         held = [Split(x[rows], y[rows]) for rows in _training_on_every_element(x, copies, parts)]
         return Splits(*held) if test_file is None else Splits(held[0], held[1], samples(test_file))
@@ -70,17 +85,38 @@ def _objects(values: Sequence[Any]) -> Any:
 
 def _copies(frames: Sequence[Any]) -> np.ndarray:
     """A number for each frame, which its exact copies share."""
-    numbers: dict[bytes, int] = {}
-    keys = (atoms.numbers.tobytes() + atoms.positions.tobytes() + atoms.cell[:].tobytes() for atoms in frames)
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+    return numbered(atoms.numbers.tobytes() + atoms.positions.tobytes() + atoms.cell[:].tobytes() for atoms in frames)
+
+
+def _untested(frames: Sequence[Any], tested: Sequence[Any]) -> np.ndarray:
+    """Which frames may be trained on. Lone atoms always may, since files repeat them as references."""
+    own, others = np.split(_copies([*frames, *tested]), [len(frames)])
+    is_new = ~np.isin(own, others)
+    if not is_new.any():
+        raise InputError("All frames of task.file are in task.test_file too. Leave that out, and some are held out.")
+    return is_new | [len(atoms) == 1 and not atoms.pbc.any() for atoms in frames]
+
+
+def _refuse_other_unit(graphs: Any, cutoff: float, file: str) -> None:
+    shortest = np.median([np.linalg.norm(graph.vectors, axis=1).min() for graph in graphs if len(graph.vectors)])
+    if cutoff > MAX_CUTOFF_IN_BONDS * shortest:
+        raise InputError(
+            f"The nearest atoms in a frame of {file} are about {shortest:.2g} apart, and task.cutoff={cutoff} is more "
+            f"than {MAX_CUTOFF_IN_BONDS} times that. It is in the file's own unit."
+        )
 
 
 def _training_on_every_element(graphs: Any, copies: np.ndarray, parts: list[np.ndarray]) -> list[np.ndarray]:
-    """The masks, with a frame moved to the training ones for each element that only held-out frames have."""
+    """The masks, with a frame moved to the training ones for each element that only held-out frames have.
+
+    So are lone atoms, which tell the energies of the elements.
+    """
     train, *others = parts
     seen = {kind for graph in graphs[train] for kind in graph.species.tolist()}
     for number in np.flatnonzero(~train):
-        if not seen.issuperset(kinds := graphs[number].species.tolist()):
+        kinds = graphs[number].species.tolist()
+        is_lone = len(kinds) == 1 and not len(graphs[number].vectors)
+        if is_lone or not seen.issuperset(kinds):
             seen.update(kinds)
             train = train | (copies == copies[number])
     parts = [train, *(rows & ~train for rows in others)]

@@ -9,6 +9,7 @@ import torch
 import eqlayers as eq
 
 from ..errors import InputError
+from ..numbering import numbered
 from .orbits import orbit_numbers
 from .task import Split, Splits
 
@@ -66,9 +67,8 @@ def split_episodes(
     distinct, kinds = np.unique(rows, axis=0, return_inverse=True)
     kinds = kinds.ravel() if rep is None else orbit_numbers(distinct, rep)[kinds.ravel()]
     courses = np.split(kinds[np.argsort(episodes, kind="stable")], np.cumsum(np.bincount(episodes))[:-1])
-    numbers: dict[bytes, int] = {}
-    group = np.array([numbers.setdefault(course.tobytes(), len(numbers)) for course in courses])[episodes]
-    return _split(group, *_sizes(len(numbers), val_fraction, test_fraction, "distinct episodes", least=1), seed)
+    group = numbered(course.tobytes() for course in courses)[episodes]
+    return _split(group, *_sizes(int(group.max()) + 1, val_fraction, test_fraction, "distinct episodes", least=1), seed)
 
 
 def split_in_time(count: int, gap: int, val_fraction: float, test_fraction: float) -> list[np.ndarray]:

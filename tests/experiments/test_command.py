@@ -35,7 +35,9 @@ def defines_step_axis(log):
 
 @pytest.mark.parametrize("option", OPTIONS)
 def test_every_shipped_config_composes_and_names_real_targets(option):
-    config = to_plain(configure(option, *["task.spec=t.yaml"] * (option == "task=table")))
+    config = to_plain(
+        configure(option, *{"task=table": ["task.spec=t.yaml"], "task=molecules": ["task.file=t.xyz"]}.get(option, []))
+    )
     sections = {name: node for name, node in config.items() if isinstance(node, dict) and "_target_" in node}
     assert {"task", "model", "optimizer", "trainer", "study"} <= set(sections)
     assert all(callable(bind(name, node).func) for name, node in sections.items())

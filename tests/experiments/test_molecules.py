@@ -95,6 +95,16 @@ def test_forces_and_stress_are_derivatives_of_the_energy(trained):
     assert not atoms.calc.get_forces(Atoms("Au")).any()
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The TorchScript type system")
+def test_the_network_scripts_and_gives_the_energy_as_the_manual_says(trained):
+    atoms, calculator = frames(1)[0], load_model(trained / "run")
+    model = calculator.model
+    species, edge_index, vectors = map(torch.from_numpy, graph_of(atoms, model.elements, model.cutoff, ""))
+    outputs = torch.jit.script(model.network)(species, edge_index, vectors.float())
+    energy = (outputs * model.scaling.scale + model.scaling.offsets[species]).sum().item()
+    assert energy == pytest.approx(calculator.get_potential_energy(atoms), abs=1e-4)
+
+
 def test_dynamics_conserve_energy(trained):
     atoms = frames(1)[0]
     atoms.calc = load_model(trained / "run")
@@ -212,6 +222,37 @@ def test_copies_stay_in_one_split_and_each_element_is_trained_on():
         splits = load("frames.xyz", f"task.seed={seed}", "task.test_fraction=0.5", "task.val_fraction=0.2")
         assert sum(len({labels.energy for labels in split.y}) for split in splits) == 20
         assert any(0 in graph.species for graph in splits.train.x)
+
+
+def test_tested_frames_are_not_trained_on(text):
+    ase.io.write("some.xyz", frames(12)[:4])
+    train, val, test = (
+        {labels.energy for labels in split.y} for split in load("frames.xyz", "task.test_file=some.xyz")
+    )
+    assert len(train | val) == 8 and not (train | val) & test
+    with pytest.raises(InputError, match="All frames"):
+        load("frames.xyz", "task.test_file=frames.xyz")
+
+
+def test_a_composition_whose_energy_is_unknown_draws_a_warning_until_lone_atoms_settle_it():
+    pairs = [atoms for atoms in frames(200) if sorted(atoms.symbols) == ["Au", "Cu"]]
+    ase.io.write("frames.xyz", pairs)
+    copper = graph_of(Atoms("Cu2", pairs[0].positions), ["Au", "Cu"], 3.6, "")
+    config = configure(*BRIEF, "task.file=frames.xyz", "task.test_fraction=0.4", "task.val_fraction=0.3")
+    with pytest.warns(UserWarning, match="no mix of theirs"):
+        fit(config).model.predict([copper])
+    with Path("frames.xyz").open("a") as file:
+        file.writelines(f"1\nenergy={energy + 3.6}\n{symbol} 0 0 0\n" for symbol, energy in OFFSETS.items())
+    assert abs(fit(config).model.predict([copper]).energies - 2 * OFFSETS["Cu"]) < 10
+
+
+def test_a_file_in_another_unit_is_refused_and_vacuum_costs_nothing():
+    clusters = [atoms for atoms in frames(12) if not atoms.pbc.any()]
+    ase.io.write("frames.xyz", clusters)
+    with pytest.raises(InputError, match="file's own unit"):
+        load("frames.xyz", "task.cutoff=60")
+    boxed = Atoms(clusters[2], cell=[1e4] * 3, pbc=True)
+    assert len(graph_of(boxed, ["Au", "Cu"], 3.6, "").vectors) == 12
 
 
 def test_a_resumed_run_ends_as_a_whole_one(text, interrupted, refusal, metrics):

@@ -9,7 +9,7 @@ import torch
 
 from eqlayers.experiments import configure, load_model
 from eqlayers.experiments.cli import main
-from eqlayers.experiments.networks import scaling
+from eqlayers.experiments.networks import float64, scaling
 from eqlayers.experiments.training import make_task
 
 TABLE = ["task=table", "task.spec=t.yaml", "model.hidden=[16]", "trainer.max_epochs=2", "logger=none"]
@@ -49,7 +49,7 @@ def test_a_run_in_bfloat16_resumes_to_the_same_result(interrupted, metrics):
 
 @pytest.mark.parametrize(("lacking", "expected"), [((), "meta"), (("meta",), "cpu")])
 def test_scaling_stays_on_the_cpu_if_the_device_lacks_float64(monkeypatch, lacking, expected):
-    monkeypatch.setattr(scaling, "DEVICES_WITHOUT_FLOAT64", lacking)
+    monkeypatch.setattr(float64, "DEVICES_WITHOUT_FLOAT64", lacking)
     model = scaling.ScaledModel(torch.nn.Linear(1, 1), make_task(configure(*TABLE))).to("meta", torch.float16)
     assert {(buffer.device.type, buffer.dtype) for buffer in model.buffers()} == {(expected, torch.float64)}
     received = model.network_input(torch.ones(3, 1, dtype=torch.float64))

@@ -44,8 +44,8 @@ def files(robot):
     for atoms in frames:
         atoms.calc = EMT()
         atoms.get_forces()
-    for name in ("TRAIN.xyz", "TEST.xyz", "NEW.xyz"):
-        ase.io.write(name, frames)
+    for name, own in (("TRAIN.xyz", frames[:4]), ("TEST.xyz", frames[4:]), ("NEW.xyz", frames)):
+        ase.io.write(name, own)
     Path("my_configs/model").mkdir(parents=True)
     Path("my_configs/model/mine.yaml").write_text(blocks(ROOT / "docs/experiments.md", "yaml")[0])
     Path("my_code.py").write_text(

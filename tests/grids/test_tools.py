@@ -154,3 +154,21 @@ def test_layers_that_disagree_on_the_axes_are_named():
     rep = group("D4").regular_representation
     with pytest.raises(ValueError, match="Give all the same"):
         eq.assert_equivariant(nn.Sequential(eq.EquivConv2d(rep, rep, 3, axes="array"), eq.EquivConv2d(rep, rep, 3)))
+
+
+def test_the_checker_holds_a_model_to_the_axes_that_it_is_told():
+    vector = eq.groups.dihedral(4).standard_representation
+    with pytest.raises(ValueError, match="as EquivConv2d does, and others axes='array', as the check does"):
+        eq.equivariance_error(eq.EquivConv2d(vector, vector, 3), axes="array")
+    with pytest.raises(ValueError, match="To shift a grid"):
+        eq.equivariance_error(eq.EquivConv2d(vector, vector, 3), translate=True)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+def test_periodic_upsampling_is_the_middle_of_a_tiled_image(mode):
+    vector, x = eq.groups.dihedral(4).standard_representation, torch.randn(2, 2, 4, 5)
+    layer = eq.EquivUpsample(vector, scale_factor=3, mode=mode, periodic=True)
+    expected = torch.nn.functional.interpolate(x.repeat(1, 1, 3, 3), scale_factor=3, mode=mode)[..., 12:24, 15:30]
+    for twin in (layer, eq.freeze(layer)):
+        torch.testing.assert_close(twin(x), expected)
+    eq.assert_equivariant(layer)

@@ -109,3 +109,15 @@ def test_bad_input_is_named():
             layer(*arguments)
     with pytest.warns(eq.DeadOutputWarning, match="the state lacks"):
         eq.EquivGRU(rep, 8 * rep.group.trivial_representation)
+
+
+def test_the_checker_takes_states_as_users_declare_them():
+    rep = eq.groups.dihedral(4).regular_representation
+    lstm, x, state = eq.EquivLSTM(rep, 2 * rep), torch.randn(3, 2, 8), torch.randn(1, 2, 16)
+    eq.assert_equivariant(lstm, rep, 2 * rep)
+    nested = 2 * rep, 2 * rep
+    eq.assert_equivariant(lambda *own: lstm(*own), (rep, nested), (2 * rep, nested), inputs=(x, (state, state)))
+    with pytest.raises(AssertionError, match="which has no representation"):
+        eq.assert_equivariant(lambda x: lstm(x), rep, 2 * rep)
+    with pytest.raises(ValueError, match="time axis stays"):
+        lstm(x[0], (state, state))

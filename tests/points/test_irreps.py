@@ -106,7 +106,8 @@ def test_derivatives_are_right_at_the_poles_and_at_ties():
 def test_harmonics_compile_and_keep_their_precision_under_autocast():
     vectors = torch.randn(7, 3)
     expected = eq.spherical_harmonics(3, vectors)
-    assert_close(torch.compile(eq.spherical_harmonics, fullgraph=True, backend="eager")(3, vectors), expected)
+    compiled = torch.compile(eq.spherical_harmonics, fullgraph=True, backend="eager")
+    assert_close([compiled(degree, vectors) for degree in (2, 3)], [expected[:, :9], expected])
     assert_close(torch.func.vmap(lambda v: eq.spherical_harmonics(3, v))(vectors), expected)
     with torch.autocast("cpu"):
         assert_close(eq.spherical_harmonics(3, vectors), expected)

@@ -77,6 +77,27 @@ def test_an_mlp_in_the_style_of_escnn_takes_a_vector_to_its_harmonics():
     eq.assert_equivariant(model, tolerance=5e-3)
 
 
+def test_an_activation_that_would_be_linear_says_so():
+    for rep in ("4x1o", 4 * eq.groups.cyclic(4).irrep(1)):
+        with pytest.warns(UserWarning, match="only a linear map"):
+            eq.EquivFourierActivation(rep)
+        eq.assert_equivariant(eq.EquivFourierActivation(rep, "tanh"))
+
+
+def test_the_checker_allows_for_the_stated_error_and_no_more():
+    layer = eq.EquivFourierActivation("0e + 1o + 2e + 3o", "elu")
+    inputs = eq.spherical_harmonics(3, torch.randn(64, 3))
+    eq.assert_equivariant(layer, inputs=inputs)
+    with pytest.raises(AssertionError, match="not equivariant"):
+        eq.assert_equivariant(torch.nn.Sequential(layer, torch.nn.LeakyReLU(0.99)), inputs=inputs)
+
+
+def test_a_checkpoint_with_other_channels_is_refused():
+    few, many = (eq.EquivFourierActivation("4x0e + 12x1o", channels=channels) for channels in (4, 12))
+    with pytest.raises(RuntimeError, match="setting"):
+        many.load_state_dict(few.state_dict())
+
+
 def test_what_cannot_be_sampled_is_refused():
     with pytest.raises(ValueError, match="Cannot sample"):
         eq.EquivFourierActivation(eq.groups.orthogonal(4).standard_representation)

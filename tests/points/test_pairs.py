@@ -110,3 +110,18 @@ def test_the_checker_renumbers_points_pairs_and_masks():
         eq.assert_equivariant(wrong, VECTOR, VECTOR, inputs=x)
         with pytest.raises(AssertionError, match="under a permutation"):
             eq.assert_equivariant(wrong, VECTOR, VECTOR, inputs=x, permute=True)
+
+
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_tokens_are_found_in_either_layout_with_a_shared_mask(batch_first):
+    inputs = torch.randn((3, 7, 10) if batch_first else (7, 3, 10)), torch.randn(7, 7)
+    plain, ordered = (
+        eq.EquivTransformerEncoderLayer(TOKEN, 1, 16, 0.0, batch_first=batch_first, rotary=own) for own in (False, True)
+    )
+    eq.assert_equivariant(plain, inputs=inputs, permute=True, translate=None)
+    assert eq.equivariance_error(ordered, inputs=inputs, permute=True) > 0.01
+
+
+def test_edges_may_be_two_vectors():
+    inputs = torch.randn(6, 3), *torch.randint(6, (2, 20))
+    eq.assert_equivariant(lambda x, i, j: x.index_add(0, i, x[j]), VECTOR, VECTOR, inputs=inputs, permute=True)

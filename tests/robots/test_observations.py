@@ -86,3 +86,12 @@ def test_a_history_in_each_order(robot, by, lay_out):
 def test_a_group_of_joint_matrices_is_no_robots():
     with pytest.raises(ValueError, match="3 x 3"):
         Robot(eq.groups.from_generators([[1, 0]]).standard_representation, ["left", "right"])
+
+
+def test_a_subgroup_keeps_the_links():
+    whole = from_urdf(quadruped(knees_inwards=True).write())
+    mirror = np.diag([1.0, -1, 1])
+    robot = whole.subgroup([mirror])
+    assert (whole.group.order(), robot.group.order()) == (4, 2)
+    assert_allclose(robot.links(FEET)(mirror), whole.links(FEET)(mirror))
+    assert robot.height_scan([[1, 1], [1, -1]]).size == 2

@@ -109,7 +109,7 @@ class E3nnNetwork(MessagePassing):
         )
         self.gates = nn.ModuleList(gates)
 
-    def forward(self, species: Tensor, edge_index: Tensor, vectors: Any) -> Tensor:
+    def forward(self, species: Tensor, edge_index: Tensor, vectors: Tensor) -> Tensor:
         first: Any = self.convolutions[0]
         return super().forward(species, edge_index, first.edge_features(vectors))
 

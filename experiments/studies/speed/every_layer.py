@@ -13,7 +13,7 @@ import eqlayers as eq
 from ...networks.message_passing import irreps
 from . import peers
 from .e3nn_networks import E3nnConvolution, e3nn_gate
-from .layer_contests import representation
+from .layer_contests import plain_layers, representation
 from .timing import OURS, Contest, Job, Setting
 
 _STEPS, _NEIGHBOURS = 16, 16
@@ -67,10 +67,6 @@ def _on_grids(name: str, *arguments: Any, sides: int = 1, axes: tuple[int, ...] 
     return {f"Equiv{name}{count}d": entry(count) for count in axes}
 
 
-def _mlp(*widths: int) -> nn.Module:
-    return nn.Sequential(*[layer for width in widths for layer in (nn.Linear(width, width), nn.ReLU())][:-1])
-
-
 def _film(linear: nn.Module, x: Tensor, condition: Tensor) -> Tensor:
     scale, shift = linear(condition).chunk(2, -1)
     return x * (1 + scale) + shift
@@ -91,7 +87,7 @@ def _transformer(kind: Any, width: int, first: Any) -> nn.Module:
 
 ON_FIELDS: dict[str, Entry] = {
     "EquivLinear": Entry(lambda rep: eq.EquivLinear(rep, rep), lambda n: nn.Linear(n, n)),
-    "EquivMLP": Entry(lambda rep: eq.EquivMLP(rep, rep, [rep.size] * 2), lambda n: _mlp(n, n, n)),
+    "EquivMLP": Entry(lambda rep: eq.EquivMLP(rep, rep, [rep.size] * 2), lambda n: plain_layers([(n, n)] * 3)),
     "EquivBilinear": Entry(
         lambda rep: eq.EquivBilinear(rep, rep, rep),
         lambda n: _Function(lambda f, g, h, a, b: h(f(a) * g(b)), *(nn.Linear(n, n) for _ in range(3))),
@@ -203,7 +199,7 @@ def contest(setting: Setting, name: str, way: Way, width: int, samples: int) -> 
         ours, rivals, inputs = _on_fields(setting, ON_FIELDS[name], way.layout, width, samples)
     else:
         ours, rivals, inputs = _on_irreps(setting, name, width, samples)
-    eq.assert_equivariant(setting.place(ours), tolerance=getattr(ours, "error", None))
+    eq.assert_equivariant(setting.place(ours))
     timed: Any = eq.freeze(ours) if way.mode == "frozen" else ours
     if way.mode == "compiled":
         torch.compiler.reset()

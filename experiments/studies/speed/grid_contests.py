@@ -89,9 +89,7 @@ def batch_norm(setting: Setting, width: int, size: int, batch: int, layout: str,
     return Contest(_jobs(setting, rivals, x, mode), targets=targets, is_like_for_like=True)
 
 
-def cnn(
-    setting: Setting, group: str, widths: Sequence[int], size: int, batch: int, mode: str = "train", threads: int = 1
-) -> Contest:
+def cnn(setting: Setting, group: str, widths: Sequence[int], size: int, batch: int, mode: str = "train") -> Contest:
     """For each width, two blocks of a 3 x 3 convolution, batch norm and ReLU. Pooling halves the image between."""
     symmetry = peers.our_group(group)
     reps = [3 * symmetry.trivial_representation, *(representation(group, width) for width in widths)]
@@ -105,7 +103,7 @@ def cnn(
         parts = layers.R2Conv, layers.InnerBatchNorm, layers.PointwiseMaxPool, partial(layers.ReLU, inplace=True)
         theirs = _stack(kinds, *parts)
         rivals["escnn"] = theirs, lambda x: theirs(kinds[0](x)).tensor
-    return Contest(_jobs(setting, rivals, x, mode), threads=threads, is_like_for_like=True)
+    return Contest(_jobs(setting, rivals, x, mode), is_like_for_like=True)
 
 
 def _stack(kinds: Sequence[Any], convolution: Callable, norm: Callable, pool: Callable, relu: Callable) -> nn.Module:

@@ -1,7 +1,7 @@
 """Contests between layers. Each checks our output before anything is timed."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -84,13 +84,13 @@ def linear(
         in_rep, out_rep = map(peers.load("escnn.group").directsum, sides)
     else:
         in_rep, out_rep = (representation(group, n, layout) for n in widths)
-    x, layer = setting.randn(batch, in_rep.size), setting.place(eq.EquivLinear(in_rep, out_rep))
+    x, layer = setting.randn(batch, in_rep.size), eq.EquivLinear(in_rep, out_rep).to(setting.device, setting.dtype)
     rivals: dict[str, peers.Rival] = {
         OURS: (checked(layer, x), None),
         "torch": (setting.place(nn.Linear(in_rep.size, out_rep.size)), None),
         FORMED: (layer, partial(_formed, layer)),
-        DENSE: (layer, partial(by_path, layer, "dense")),
-        BLOCK: (layer, partial(by_path, layer, "block")),
+        DENSE: (layer, partial(layer.apply_map, path="dense")),
+        BLOCK: (layer, partial(layer.apply_map, path="block")),
     }
     if compiled:
         torch.compiler.reset()
@@ -109,10 +109,6 @@ def _formed(layer: Any, x: Tensor) -> Tensor:
     return F.linear(x, layer.weight, layer.bias)
 
 
-def by_path(layer: Any, path: str, x: Tensor) -> Tensor:
-    return layer.apply_map(x, path)
-
-
 def spherical(setting: Setting, copies: Sequence[int], batch: int = 256, target: float = 1.25) -> Contest:
     """SO(3), with so many copies of l = 0, 1, 2, and no bias, which is e3nn's default."""
     group = peers.our_group("SO(3)")
@@ -128,7 +124,11 @@ def spherical(setting: Setting, copies: Sequence[int], batch: int = 256, target:
 def plain_mlp(model: nn.Module) -> nn.Sequential:
     """`nn.Linear`s of the same widths, with ReLU between them."""
     shapes = [(m.in_features, m.out_features) for m in model.modules() if isinstance(m, eq.EquivLinear)]
-    return nn.Sequential(*[layer for shape in shapes for layer in (nn.Linear(*shape), nn.ReLU())][:-1])
+    return plain_layers(shapes)
+
+
+def plain_layers(shapes: Iterable[tuple[int, int]], activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
+    return nn.Sequential(*[layer for shape in shapes for layer in (nn.Linear(*shape), activation())][:-1])
 
 
 def mlp(

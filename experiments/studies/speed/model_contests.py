@@ -12,7 +12,7 @@ from torch import Tensor, nn
 import eqlayers as eq
 
 from . import peers
-from .layer_contests import EAGER, against_torch, checked, flop_bound
+from .layer_contests import EAGER, against_torch, checked, flop_bound, plain_layers
 from .timing import OURS, Contest, Job, Setting, inference, training_step
 
 Ends = tuple[eq.Representation, eq.Representation]
@@ -49,7 +49,7 @@ def mlp(
 ) -> Contest:
     """`mode` is `train`, `eval`, `compiled`, or `load` for a `load_state_dict`."""
     sizes = [ends[0].size, *hidden, ends[1].size]
-    plain = nn.Sequential(*[layer for shape in pairwise(sizes) for layer in (nn.Linear(*shape), activation())][:-1])
+    plain = plain_layers(pairwise(sizes), activation)
     model = eq.EquivMLP(*ends, hidden, activation=activation)
     return _contest(setting, model, plain, setting.randn(batch, sizes[0]), mode, target)
 

@@ -19,7 +19,7 @@ from eqlayers.plans.cost import CONVOLUTION_PRICE, PRICES, Work, convolution_wor
 
 from . import peers
 from .grid_contests import draw_convolution, layer_and_input
-from .layer_contests import by_path, representation
+from .layer_contests import representation
 from .timing import Setting, race, training_step
 
 PATHS = "block", "dense"
@@ -44,7 +44,9 @@ def measure(setting: Setting, cases: int, max_width: int, seconds: float, seed: 
         in_rep, out_rep = (representation(group, width, layout) for width in widths)
         layer = eq.EquivLinear(in_rep, out_rep, device=setting.device, dtype=setting.dtype)
         x = setting.randn(batch, in_rep.size)
-        times = race({path: training_step(layer, x, partial(by_path, layer, path)) for path in PATHS}, setting, seconds)
+        times = race(
+            {path: training_step(layer, x, partial(layer.apply_map, path=path)) for path in PATHS}, setting, seconds
+        )
         work.append([layer.basis.work(path).for_batch(batch) for path in PATHS])
         microseconds.append([1e3 * times[path] for path in PATHS])
     return Measurements(np.array(work), np.array(microseconds))

@@ -47,8 +47,7 @@ def run_study(
         require_list("ways", ways, WAYS)
     if page is not None:
         check_page(Path(page))
-    if unknown := [name for name in suites if name not in known] or not suites:
-        raise InputError(f"study.suites: expected some of {', '.join(known)}; got {unknown}.")
+    require_list("suites", suites, known)
     if dtype not in ("float32", "float64", "bfloat16", "float16"):
         raise InputError(f"study.dtype: expected float32, float64, bfloat16 or float16; got {dtype}.")
     if device == "auto":

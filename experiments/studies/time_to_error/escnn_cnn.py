@@ -25,7 +25,7 @@ class EscnnCNN(nn.Module):
             # Its rings are made for odd sizes.
             body.append(layers.R2Conv(before, kind, size | 1, padding + 1 - size % 2, stride, bias=False))
             body += [layers.InnerBatchNorm(kind), layers.ReLU(kind, inplace=True)]
-        hidden = space.type(*[space.regular_repr] * math.ceil(head / order))
+        hidden = space.type(*[space.regular_repr] * max(math.ceil(head / order), task.out_rep.size))
         body += [layers.PointwiseAdaptiveAvgPool(kind, 1), layers.R2Conv(kind, hidden, 1, bias=False)]
         self.body = layers.SequentialModule(*body, layers.InnerBatchNorm(hidden), layers.GroupPooling(hidden))
         self.readout = nn.Linear(len(hidden), task.out_rep.size)
