@@ -72,7 +72,7 @@ class EquivGridPositions(StoredKernel):
                 f"EquivGridPositions expects (..., {self.tokens}, width), for {self.leading_tokens} leading tokens and "
                 f"a grid of {self.window.size}; got {tuple(input.shape)}."
             )
-        table = self.weight_and_bias()[0].flatten(1).T  # (points, size)
+        table = self.weight_and_bias()[0].flatten(1).T.contiguous()  # (points, size)
         return input + F.pad(table, (0, 0, self.leading_tokens, 0))
 
     def extra_repr(self) -> str:

@@ -21,6 +21,9 @@ from .page import RIVALS, check_page, write_tables
 from .suites import SUITES, molecules, random_convolutions, random_models, random_shapes
 from .timing import ON_MKL, OURS, Contest, Setting, keep_heap, on_mkl, peak_megabytes, race
 
+_LEAST_MEGABYTES = 0.01
+"""A ratio to less memory than this says nothing."""
+
 
 def run_study(
     cfg: DictConfig,
@@ -114,7 +117,7 @@ def _summary(table: pd.DataFrame) -> pd.DataFrame:
     speedups = table.pivot(index="case", columns="rival", values="speedup")
     summary = ours[["suite", "ms", "flop_bound"]].join(speedups[[name for name in RIVALS if name in speedups]])
     summary["better path"] = speedups.reindex(columns=PATHS).min(axis=1)
-    memory = fastest.peak_mb / ours.peak_mb.where(ours.peak_mb > 0)
+    memory = fastest.peak_mb.where(fastest.peak_mb > _LEAST_MEGABYTES) / ours.peak_mb.where(ours.peak_mb > 0)
     return summary.assign(like_for_like=fastest.like_for_like, peak_mb=ours.peak_mb, memory=memory).reset_index()
 
 

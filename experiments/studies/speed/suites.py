@@ -123,7 +123,9 @@ def policies() -> Cases:
 
 
 def molecules(file: str | None) -> Cases:
-    """On the first frames of a file, or on made-up ones of 27 atoms."""
+    """On the first frames of a file, or on made-up ones of 27 atoms. Without ASE it is left out, as a peer is."""
+    if not peers.has("ase"):
+        return
     sizes = [(32, 2, 16), (128, 2, 8), (32, 3, 8), (128, 3, 4), (32, 2, 4), (32, 2, 1)]
     for channels, degree, frames in sizes:
         options: dict[str, Any] = {"file": file, "channels": channels, "max_degree": degree, "frames": frames}
