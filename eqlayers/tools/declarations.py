@@ -26,6 +26,14 @@ def modules_of(function: Any) -> list[nn.Module]:
     return list(owner.modules()) if isinstance(owner, nn.Module) else []
 
 
+def is_e3nn_layer(module: Any) -> bool:
+    """Whether it is one of e3nn's layers from one tensor to another. Its whole models take more."""
+    home = type(module).__module__
+    return (
+        home.startswith(("e3nn.o3._", "e3nn.nn._")) and hasattr(module, "irreps_in") and hasattr(module, "irreps_out")
+    )
+
+
 def _ends(module: Any) -> tuple[Any, Any]:
     """The modules that declare the input and the output of a module, or of a stack of modules."""
     if isinstance(module, GroupHomomorphismBasis):  # Its representations are those of the matrices that it returns.
@@ -34,7 +42,7 @@ def _ends(module: Any) -> tuple[Any, Any]:
         return None, None
     if hasattr(module, "in_rep"):
         return module, module
-    if hasattr(module, "irreps_in") and hasattr(module, "irreps_out"):  # One of e3nn's.
+    if is_e3nn_layer(module):
         return (SimpleNamespace(in_rep=module.irreps_in, out_rep=module.irreps_out),) * 2
     stack = module.layers if isinstance(module, nn.TransformerEncoder | nn.TransformerDecoder) else module
     layers = stack if isinstance(stack, nn.Sequential | nn.ModuleList) else ()

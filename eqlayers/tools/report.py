@@ -14,7 +14,16 @@ from ..basis import GroupHomomorphismBasis
 from ..nn.graph_convolution import EquivGraphConv
 from ..symmetry import Representation, RepresentationLike
 from .checks import measure
-from .declarations import Reps, Scene, as_known, declared, declared_arguments, declared_placement, tensors_of
+from .declarations import (
+    Reps,
+    Scene,
+    as_known,
+    declared,
+    declared_arguments,
+    declared_placement,
+    is_e3nn_layer,
+    tensors_of,
+)
 from .points import Positions
 from .signals import Signal
 from .trials import Trial, fresh, plan_trial, undisturbed
@@ -118,7 +127,7 @@ def _enclosing(model: nn.Module, name: str) -> Representation | None:
 
 
 def _declares(call: _Call) -> bool:
-    return hasattr(call.module, "in_rep") and declared(call.module)[0] is not None
+    return (hasattr(call.module, "in_rep") or is_e3nn_layer(call.module)) and declared(call.module)[0] is not None
 
 
 def _input_signals(call: _Call, known: dict[int, Signal], around: Representation | None, scene: Scene) -> list[Signal]:

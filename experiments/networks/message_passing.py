@@ -51,4 +51,5 @@ class MessagePassing(nn.Module):
         x = self.embed(species)
         for convolution, gate in zip(self.convolutions, self.gates):
             x = gate(convolution(x, edge_index, vectors))
-        return self.readout(x).squeeze(1)
+        # A call of the readout would give its one row a gradient whose strides DDP warns of.
+        return x @ self.readout.weight[0] + self.readout.bias

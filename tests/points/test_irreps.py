@@ -137,6 +137,8 @@ def test_layers_of_both_libraries_mix():
     layers = [o3.Linear(first, second), eq.EquivMLP(second, first, [first, 32]), o3.Linear(first, second)]
     eq.assert_equivariant(torch.nn.Sequential(*layers))
     eq.assert_equivariant(layers[0], first, second)
+    report = eq.equivariance_report(torch.nn.Sequential(layers[0], o3.Linear(second, first), torch.nn.ReLU()))
+    assert report.first_broken == "2"
     with pytest.raises(AssertionError, match="not equivariant"):
         eq.assert_equivariant(torch.nn.Sequential(*layers, torch.nn.ReLU()))
     with pytest.raises(TypeError, match="list of widths"):
