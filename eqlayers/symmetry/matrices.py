@@ -178,6 +178,7 @@ def read_positive(value: Any, name: str) -> float:
 
 def read_count(value: Any, name: str, minimum: int = 1) -> int:
     """A user's whole number, checked."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < minimum:
+    is_whole = isinstance(value, (int, np.integer))  # A tuple, since the compiler of torch 2.7 cannot read a union.
+    if isinstance(value, bool) or not is_whole or value < minimum:
         raise ValueError(f"{name} must be a whole number of at least {minimum}, got {value!r}.")
     return int(value)

@@ -180,7 +180,12 @@ def test_it_trains_on_forces_when_compiled(way):
     elif way == "make_fx":
         forces, graphs = make_fx(lambda *graph: by_autograd(energy, *graph))(*graphs[0]), graphs[:1]
     else:
-        forces = torch.compile(lambda *graph: -torch.func.grad(energy)(*graph), fullgraph=True, backend=way)
+        dynamic = (
+            None if torch.__version__ >= "2.8" else False
+        )  # torch 2.7 fails on such a gradient with symbolic sizes.
+        forces = torch.compile(
+            lambda *graph: -torch.func.grad(energy)(*graph), fullgraph=True, backend=way, dynamic=dynamic
+        )
     for graph in graphs[: 1 if way == "inductor" else 3]:
         actual, expected = (
             torch.autograd.grad(own.square().sum(), list(energy.parameters()), materialize_grads=True)
