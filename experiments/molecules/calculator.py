@@ -10,7 +10,7 @@ from ase.stress import full_3x3_to_voigt_6_stress
 
 from ..errors import InputError
 from ..networks.force_field import ForceField, Labels
-from .files import XYZ, read_frames, with_predictions
+from .files import XYZ, read_frames, with_places, with_predictions
 from .graphs import graph_of
 
 
@@ -44,10 +44,10 @@ class ForceFieldCalculator(Calculator):
     def predictions_for(self, file: Path) -> tuple[list[Atoms], list[Labels]]:
         """The frames of a file, and the energy and the forces of each."""
         frames = read_frames(file)
-        model, places = self.model, [f"{file}, frame {number}" for number in range(1, len(frames) + 1)]
-        graphs = [graph_of(atoms, model.elements, model.cutoff, place) for atoms, place in zip(frames, places)]
+        model, placed = self.model, with_places(frames, file)
+        graphs = [graph_of(atoms, model.elements, model.cutoff, place) for atoms, place in placed]
         results = model.predict_each(graphs)
-        for place, (energy, forces) in zip(places, results):
+        for (_, place), (energy, forces) in zip(placed, results):
             if not (np.isfinite(energy) and np.isfinite(forces).all()):
                 raise InputError(f"{place}: the prediction is not finite. It lies far outside the training data.")
         return frames, results

@@ -57,6 +57,11 @@ def _frame_texts(path: Path, lines: Sequence[str]) -> Iterator[str]:
         yield "\n".join([line, *body, ""])
 
 
+def with_places(frames: Sequence[Atoms], path: Path | str) -> list[tuple[Atoms, str]]:
+    """Each frame with what a message calls it."""
+    return [(atoms, f"{path}, frame {number}") for number, atoms in enumerate(frames, start=1)]
+
+
 def labels_of(atoms: Atoms, energy_key: str, forces_key: str, place: str) -> Labels:
     """The energy and the forces of a frame, by the names that the file gives them."""
     results = {} if atoms.calc is None else atoms.calc.results  # ASE moves the names that it knows there.

@@ -33,7 +33,7 @@ def molecules(
     found: dict[str, Any] | None = None,
 ) -> Task:
     """The frames of `file`. With what a run had `found` in it, no file is read yet."""
-    from ..molecules.files import labels_of, read_frames  # They need the extra.
+    from ..molecules.files import labels_of, read_frames, with_places  # They need the extra.
     from ..molecules.graphs import graph_of
 
     require_count("task.seed", seed, least=0)
@@ -51,7 +51,7 @@ def molecules(
 
     @cache
     def samples(path: str) -> Split:
-        placed = [(atoms, f"{path}, frame {number}") for number, atoms in enumerate(frames(path), start=1)]
+        placed = with_places(frames(path), path)
         labels = [labels_of(atoms, str(energy_key), str(forces_key), place) for atoms, place in placed]
         return Split(_objects([graph_of(atoms, elements, cutoff, place) for atoms, place in placed]), _objects(labels))
 
@@ -64,11 +64,13 @@ def molecules(
         found = {"elements": elements, "neighbors": neighbors}
 
     def load() -> Splits:
-        (x, y), copies = samples(file), _copies(frames(file))
+        x, y = samples(file)
+        both = _copies(frames(file) + ([] if test_file is None else frames(test_file)))
+        copies, tested = np.split(both, [len(x)])
         if test_file is None:
             parts = split_rows(copies, val_fraction, test_fraction, seed)
         else:
-            is_kept = _untested(frames(file), frames(test_file))
+            is_kept = _untested(frames(file), copies, tested)
             x, y, copies = x[is_kept], y[is_kept], np.unique(copies[is_kept], return_inverse=True)[1]
             parts = split_in_two(copies, val_fraction, seed)
         held = [Split(x[rows], y[rows]) for rows in _training_on_every_element(x, copies, parts)]
@@ -88,10 +90,9 @@ def _copies(frames: Sequence[Any]) -> np.ndarray:
     return numbered(atoms.numbers.tobytes() + atoms.positions.tobytes() + atoms.cell[:].tobytes() for atoms in frames)
 
 
-def _untested(frames: Sequence[Any], tested: Sequence[Any]) -> np.ndarray:
-    """Which frames may be trained on. Lone atoms always may, since files repeat them as references."""
-    own, others = np.split(_copies([*frames, *tested]), [len(frames)])
-    is_new = ~np.isin(own, others)
+def _untested(frames: Sequence[Any], copies: np.ndarray, tested: np.ndarray) -> np.ndarray:
+    """Which frames may be trained on, by the numbers of `_copies`. Lone atoms always may: files repeat them."""
+    is_new = ~np.isin(copies, tested)
     if not is_new.any():
         raise InputError("All frames of task.file are in task.test_file too. Leave that out, and some are held out.")
     return is_new | [len(atoms) == 1 and not atoms.pbc.any() for atoms in frames]
